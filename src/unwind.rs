@@ -7,22 +7,22 @@ pub(crate) type Payload = Box<dyn Any + Send>;
 
 /// Callers treat whatever `work` touched as suspect afterwards, which is what unwind safety asks.
 #[inline(always)]
-pub(crate) fn catch<R>(work: impl FnOnce() -> R) -> Result<R, Payload> {
+pub(crate) fn catch_panic<R>(work: impl FnOnce() -> R) -> Result<R, Payload> {
     panic::catch_unwind(AssertUnwindSafe(work))
 }
 
 /// Runs `work` where nobody could receive its panic. The panic hook has reported it already.
-pub(crate) fn contain(work: impl FnOnce()) {
-    if let Err(payload) = catch(work) {
-        discard(payload);
+pub(crate) fn suppress_panic(work: impl FnOnce()) {
+    if let Err(payload) = catch_panic(work) {
+        drop_payload(payload);
     }
 }
 
 /// Drops a payload, whose own `Drop` may panic with another, and so on. An endless chain is leaked.
 #[cold]
-pub(crate) fn discard(mut payload: Payload) {
+pub(crate) fn drop_payload(mut payload: Payload) {
     for _ in 0..8 {
-        match catch(|| drop(payload)) {
+        match catch_panic(|| drop(payload)) {
             Ok(()) => return,
             Err(next) => payload = next,
         }
@@ -40,7 +40,7 @@ pub(crate) fn get_message(payload: &Payload) -> String {
 #[cold]
 pub(crate) fn into_message(payload: Payload) -> String {
     let message = get_message(&payload);
-    discard(payload);
+    drop_payload(payload);
     message
 }
 
@@ -51,14 +51,14 @@ pub(crate) struct FirstPanic(Option<Payload>);
 impl FirstPanic {
     #[inline(always)]
     pub(crate) fn catch<R>(&mut self, work: impl FnOnce() -> R) -> Option<R> {
-        catch(work).map_err(|payload| self.store_payload(payload)).ok()
+        catch_panic(work).map_err(|payload| self.store_payload(payload)).ok()
     }
 
     #[cold]
     pub(crate) fn store_payload(&mut self, payload: Payload) {
         match self.0 {
             None => self.0 = Some(payload),
-            Some(_) => discard(payload),
+            Some(_) => drop_payload(payload),
         }
     }
 

@@ -103,13 +103,13 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         };
         let mut control =
             Self { registry: registry.clone(), serial: Some(serial), epoch: None, verdict: None };
-        let outcome = unwind::catch(|| body(&mut control));
+        let outcome = unwind::catch_panic(|| body(&mut control));
         control.finish_epoch();
 
         let Some(failure) = control.verdict.take() else {
             return outcome.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
         };
-        outcome.map_or_else(unwind::discard, |later| unwind::contain(|| drop(later)));
+        outcome.map_or_else(unwind::drop_payload, |later| unwind::suppress_panic(|| drop(later)));
         match failure {
             Failure::Error(error) => Err(error),
             Failure::Panic(payload) => std::panic::resume_unwind(payload),

@@ -110,7 +110,7 @@ impl Drop for CheckQueue {
     fn drop(&mut self) {
         self.registry.stop_workers();
         for worker in self.workers.drain(..) {
-            worker.join().unwrap_or_else(unwind::discard);
+            worker.join().unwrap_or_else(unwind::drop_payload);
         }
     }
 }

@@ -16,15 +16,15 @@ impl<E> Failure<E> {
     /// The failure of `check`, if it returns an error or panics.
     #[inline(always)]
     pub(super) fn catch(check: impl FnOnce() -> Result<(), E>) -> Option<Self> {
-        unwind::catch(check)
+        unwind::catch_panic(check)
             .map_or_else(|payload| Some(Self::Panic(payload)), |it| it.err().map(Self::Error))
     }
 
     /// Drops a failure that has lost to an earlier one, and so must not affect the verdict.
     fn discard(self) {
         match self {
-            Self::Error(error) => unwind::contain(|| drop(error)),
-            Self::Panic(payload) => unwind::discard(payload),
+            Self::Error(error) => unwind::suppress_panic(|| drop(error)),
+            Self::Panic(payload) => unwind::drop_payload(payload),
         }
     }
 }

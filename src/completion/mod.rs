@@ -103,7 +103,7 @@ impl<S, W> Completion<S, W> {
     #[inline]
     pub(crate) fn end_and_drop(&self, outcome: Outcome<S, W>) {
         let task = self.end_without_tick(outcome);
-        unwind::contain(|| drop(task));
+        unwind::suppress_panic(|| drop(task));
     }
 
     /// Ends tasks that did not run, without a tick. Their captures are dropped in the background.
@@ -113,7 +113,7 @@ impl<S, W> Completion<S, W> {
         let tasks: Vec<_> = outcomes.into_iter().map(end_task).collect();
         self.background.run_job(move || {
             for task in tasks {
-                unwind::contain(|| drop(task));
+                unwind::suppress_panic(|| drop(task));
                 admission.remove_undropped_task();
             }
         });

@@ -82,7 +82,9 @@ impl ReadySignal {
         }
         self.sender_count.fetch_sub(1, Release);
         if was_armed && let Some(hooks) = self.hooks.upgrade() {
-            unwind::contain(move || hooks.iter().for_each(|(_, hook)| unwind::contain(hook)));
+            unwind::suppress_panic(move || {
+                hooks.iter().for_each(|(_, hook)| unwind::suppress_panic(hook))
+            });
         }
         was_armed
     }

@@ -185,7 +185,7 @@ impl Functions {
         }
         take_is_handle_awaited();
         self.timers.replace_is_sleeping(false);
-        let polled = unwind::catch(poll).map(|poll| poll.map(Ok)).unwrap_or_else(|payload| {
+        let polled = unwind::catch_panic(poll).map(|poll| poll.map(Ok)).unwrap_or_else(|payload| {
             let message = unwind::get_message(&payload);
             self.store_panic(payload);
             Poll::Ready(Err(TaskError::Panicked { message }))
@@ -216,7 +216,7 @@ impl Functions {
     }
 
     fn catch_panic(&self, operation: impl FnOnce()) {
-        unwind::catch(operation).unwrap_or_else(|payload| self.store_panic(payload));
+        unwind::catch_panic(operation).unwrap_or_else(|payload| self.store_panic(payload));
     }
 
     /// Keeps the first panic of a poll.

@@ -323,7 +323,7 @@ impl<S> Drop for TickExecutor<S> {
     fn drop(&mut self) {
         let mut panic = FirstPanic::default();
         self.drop_functions(&mut panic);
-        unwind::contain(|| panic.resume());
+        unwind::suppress_panic(|| panic.resume());
     }
 }
 

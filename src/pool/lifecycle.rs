@@ -289,8 +289,9 @@ impl<S, W> Drop for PoolDriver<S, W> {
         let retry_deadline = self.clock().now().after(DROP_RETRY_TIMEOUT);
         self.frontend.admission.mark_dropped();
         self.frontend.scheduler.begin_drop(retry_deadline);
-        while let Err(payload) = unwind::catch(|| self.presenter.present_results(None, None)) {
-            unwind::discard(payload);
+        while let Err(payload) = unwind::catch_panic(|| self.presenter.present_results(None, None))
+        {
+            unwind::drop_payload(payload);
         }
         match &mut self.engine {
             Engine::Inline(_) => self.drain_inline(retry_deadline),
@@ -302,6 +303,6 @@ impl<S, W> Drop for PoolDriver<S, W> {
             Engine::Threads(supervisor) => Self::join_dropped(supervisor, &self.environment),
         }
         self.frontend.counters.log_unpresented(&self.frontend.settings.get_config().thread_name);
-        unwind::contain(drop_abandoned_values);
+        unwind::suppress_panic(drop_abandoned_values);
     }
 }

@@ -62,7 +62,7 @@ impl PoolCounters {
     pub(crate) fn log_unpresented(&self, pool_name: &str) {
         let count = self.unpresented.take();
         if count > 0 {
-            crate::unwind::contain(|| {
+            crate::unwind::suppress_panic(|| {
                 log::warn!(target: "tickpool", "pool {pool_name:?} was dropped, and {count} results went unpresented");
             });
         }

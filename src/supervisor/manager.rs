@@ -152,7 +152,7 @@ impl<S, W> WorkerManager<S, W> {
 
     fn join_worker(&mut self, worker: &WorkerHandle) {
         if let Some(Err(payload)) = self.threads.remove(&worker.index()).map(JoinHandle::join) {
-            unwind::discard(payload);
+            unwind::drop_payload(payload);
         }
         self.environment.counters.threads_retired.add(1);
         self.unregister_worker(worker);
@@ -283,7 +283,7 @@ impl<S, W> Drop for WorkerManager<S, W> {
     fn drop(&mut self) {
         self.environment.workers.update_lists(|lists| lists.stop_workers_above(0));
         for (_, thread) in self.threads.drain() {
-            thread.join().unwrap_or_else(unwind::discard);
+            thread.join().unwrap_or_else(unwind::drop_payload);
         }
     }
 }

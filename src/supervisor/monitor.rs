@@ -80,7 +80,7 @@ impl<S, W> Monitor<S, W> {
         self.warn_of_slow_key(&stats, config, now);
         self.warn_of_slow_factory(&stats, config, now);
         #[cfg(feature = "metrics")]
-        crate::unwind::contain(|| {
+        crate::unwind::suppress_panic(|| {
             self.state.metrics.publish(
                 &config.thread_name,
                 &stats,

@@ -57,7 +57,7 @@ impl SupervisorHandle {
     pub(crate) fn join_threads(&mut self, timeout: Duration) -> bool {
         let has_exited = self.is_alive.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout);
         if let Some(thread) = self.thread.take_if(|_| has_exited) {
-            thread.join().unwrap_or_else(unwind::discard);
+            thread.join().unwrap_or_else(unwind::drop_payload);
         }
         has_exited
     }
@@ -87,15 +87,15 @@ impl<S, W> Supervisor<S, W> {
         let mut applied = (self.environment.settings.get_config(), 0);
         // A user's metrics recorder may panic, and the pool must not lose this thread.
         let mut run_step = || {
-            let next_step = unwind::catch(|| self.run_step(&mut applied));
+            let next_step = unwind::catch_panic(|| self.run_step(&mut applied));
             is_thread_refused.store(self.manager.is_thread_refused(), SeqCst);
             next_step
-                .map_err(unwind::discard)
+                .map_err(unwind::drop_payload)
                 .unwrap_or_else(|()| Some(Time::now().after(TIMER_RESOLUTION)))
         };
         while parker.run_and_park(&mut run_step) {}
         let config = self.environment.settings.get_config();
-        unwind::contain(|| self.monitor.flush_reports(&config));
+        unwind::suppress_panic(|| self.monitor.flush_reports(&config));
         self.background.close();
         self.environment.counters.log_unpresented(&config.thread_name);
     }

@@ -47,12 +47,12 @@ pub struct TaskOptions {
     pub(super) delay_nanos: u64,
     pub(super) deadline: Option<Time>,
     pub(super) token: Option<TokenRef>,
-    pub(super) rare_options: Option<Box<RareOptions>>,
+    pub(super) extended_options: Option<Box<ExtendedOptions>>,
 }
 
 /// The options that do not fit in a task's slot.
 #[derive(Clone, Debug, Default)]
-pub(super) struct RareOptions {
+pub(super) struct ExtendedOptions {
     /// The keys after the first. Once the task is accepted: all keys, sorted, without repeats.
     pub(super) keys: KeyList,
     pub(super) group: Option<TaskGroup>,
@@ -111,7 +111,7 @@ impl TaskOptions {
     pub fn key(mut self, key: u64) -> Self {
         match self.key {
             None => self.key = Some(key),
-            Some(_) => self.rare_options.get_or_insert_default().keys.push(key),
+            Some(_) => self.extended_options.get_or_insert_default().keys.push(key),
         }
         self
     }
@@ -169,7 +169,7 @@ impl TaskOptions {
     /// See [`TaskGroup`]. A task has one group, so a second call replaces the first.
     #[inline]
     pub fn group(mut self, group: &TaskGroup) -> Self {
-        self.rare_options.get_or_insert_default().group = Some(group.clone());
+        self.extended_options.get_or_insert_default().group = Some(group.clone());
         self
     }
 

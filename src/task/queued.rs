@@ -7,7 +7,7 @@ use super::cancel::TokenRef;
 use super::definition::{Task, TaskError};
 use super::group::TaskGroup;
 use super::job::Job;
-use super::options::{Priority, RareOptions, TaskOptions};
+use super::options::{ExtendedOptions, Priority, TaskOptions};
 use super::worker::{Continuation, Worker};
 use crate::clock::Time;
 use crate::queue::SlotBox;
@@ -33,10 +33,10 @@ bitflags::bitflags! {
 }
 
 /// Counts its task in its group until it is dropped.
-struct AcceptedOptions(Box<RareOptions>);
+struct AcceptedOptions(Box<ExtendedOptions>);
 
 impl AcceptedOptions {
-    fn new(first_key: Option<u64>, mut options: Box<RareOptions>) -> Self {
+    fn new(first_key: Option<u64>, mut options: Box<ExtendedOptions>) -> Self {
         options.keys.extend(first_key);
         options.keys.sort_unstable();
         options.keys.dedup();
@@ -68,7 +68,7 @@ pub(crate) struct QueuedTask<S: 'static, W: 'static> {
     deadline: Time,
     /// When it was added, or when its delay ends.
     pub(crate) runnable_at: Time,
-    rare_options: Option<AcceptedOptions>,
+    extended_options: Option<AcceptedOptions>,
 }
 
 #[cfg(target_pointer_width = "64")]
@@ -89,9 +89,9 @@ impl<S, W> QueuedTask<S, W> {
             delay_nanos,
             deadline,
             token,
-            rare_options,
+            extended_options,
         } = ManuallyDrop::into_inner(options);
-        let rare_options = rare_options.map(|options| AcceptedOptions::new(key, options));
+        let extended_options = extended_options.map(|options| AcceptedOptions::new(key, options));
         flags.set(TaskFlags::HAS_KEYS, key.is_some());
         flags.set(TaskFlags::REPLACES_PENDING, replaces_pending && key.is_some());
         flags.set(TaskFlags::IS_DELAYED, delay_nanos > 0);
@@ -105,14 +105,14 @@ impl<S, W> QueuedTask<S, W> {
             key: key.unwrap_or(0),
             deadline: deadline.unwrap_or(Time::NEVER),
             runnable_at,
-            rare_options,
+            extended_options,
         }
     }
 
     /// Sorted, without repeats.
     #[inline(always)]
     pub(crate) fn keys(&self) -> &[u64] {
-        match &self.rare_options {
+        match &self.extended_options {
             _ if !self.flags.contains(TaskFlags::HAS_KEYS) => &[],
             None => slice::from_ref(&self.key),
             Some(options) => &options.0.keys,
@@ -136,7 +136,7 @@ impl<S, W> QueuedTask<S, W> {
 
     #[inline(always)]
     pub(crate) fn group(&self) -> Option<&TaskGroup> {
-        self.rare_options.as_ref()?.0.group.as_ref()
+        self.extended_options.as_ref()?.0.group.as_ref()
     }
 
     /// 0 without a group, which is no group's ID.
@@ -163,8 +163,8 @@ impl<S, W> QueuedTask<S, W> {
     /// The task's name. A `name` that panics must not unwind through the scheduler.
     #[inline(always)]
     pub(crate) fn get_name(&mut self) -> &'static str {
-        unwind::catch(|| self.job.name()).unwrap_or_else(|payload| {
-            unwind::discard(payload);
+        unwind::catch_panic(|| self.job.name()).unwrap_or_else(|payload| {
+            unwind::drop_payload(payload);
             "(Task::name panicked)"
         })
     }
@@ -174,7 +174,7 @@ impl<S, W> QueuedTask<S, W> {
     pub(crate) fn process(&mut self, worker: &mut Worker<W>) -> Option<Continuation> {
         mem::swap(&mut worker.token, &mut self.token);
         worker.deadline = self.deadline;
-        let result = unwind::catch(|| self.job.process(worker));
+        let result = unwind::catch_panic(|| self.job.process(worker));
         mem::swap(&mut worker.token, &mut self.token);
         let continuation = match result {
             Ok(()) => worker.continuation.take()?,
@@ -195,14 +195,14 @@ impl<S, W> QueuedTask<S, W> {
     pub(crate) fn check_holds_keys(&mut self) -> bool {
         self.flags.contains(TaskFlags::HAS_KEYS)
             && !self.has_handle()
-            && unwind::catch(|| self.job.holds_keys_until_presented())
-                .map_err(unwind::discard)
+            && unwind::catch_panic(|| self.job.holds_keys_until_presented())
+                .map_err(unwind::drop_payload)
                 .unwrap_or(true)
     }
 
     /// Sends the result or `error` to the task's handle. It does not drop the closure's captures.
     pub(crate) fn deliver(&mut self, error: Option<TaskError>) {
-        self.rare_options = None;
-        unwind::contain(|| self.job.deliver(error));
+        self.extended_options = None;
+        unwind::suppress_panic(|| self.job.deliver(error));
     }
 }

@@ -27,7 +27,7 @@ impl TraceContext {
     #[inline]
     pub(super) fn capture() -> Option<Self> {
         // It runs while a slot is reserved, which a subscriber's panic must not leave unfilled.
-        unwind::catch(Self::read_current).map_err(unwind::discard).ok()?
+        unwind::catch_panic(Self::read_current).map_err(unwind::drop_payload).ok()?
     }
 
     #[inline]

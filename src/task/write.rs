@@ -151,12 +151,12 @@ where
     fn run(mut self, worker: &mut Worker<W>) -> Step<Self, Result<T, FailedWrite<D, E>>> {
         let data = self.data.as_ref().expect("a write that has failed does not run");
         let attempt = |worker: &mut Worker<W>| (self.attempt)(worker, data);
-        let step = match unwind::catch(|| self.policy.run_attempt(worker, attempt)) {
+        let step = match unwind::catch_panic(|| self.policy.run_attempt(worker, attempt)) {
             Ok((Ok(result), _)) => Ok(result),
             Ok((Err(error), false)) => Err(self.take_failure(WriteError::Rejected(error))),
             Ok((Err(error), true)) => {
                 let previous_error = self.last_error.replace(error);
-                unwind::contain(|| drop(previous_error));
+                unwind::suppress_panic(|| drop(previous_error));
                 return Step::Unfinished(self);
             }
             Err(payload) => {
@@ -165,7 +165,7 @@ where
             }
         };
         // A destructor that panics must not replace the result.
-        unwind::contain(|| drop(self));
+        unwind::suppress_panic(|| drop(self));
         Step::Done(step)
     }
 

@@ -55,7 +55,7 @@ impl BackgroundThread {
             self.job_added.notify_one();
         } else {
             drop(state);
-            unwind::contain(job);
+            unwind::suppress_panic(job);
         }
     }
 
@@ -83,7 +83,7 @@ impl BackgroundThread {
             let is_idle = |state: &mut State| state.jobs.is_empty() && !state.is_closed;
             self.job_added.wait_while_for(&mut state, is_idle, IDLE_TIMEOUT);
             let Some(job) = state.jobs.pop_front() else { break };
-            MutexGuard::unlocked(&mut state, || unwind::contain(job));
+            MutexGuard::unlocked(&mut state, || unwind::suppress_panic(job));
         }
         state.jobs.shrink_to_fit();
         state.is_running = false;

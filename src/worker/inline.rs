@@ -34,7 +34,7 @@ impl<S, W> InlineWorker<S, W> {
     }
 
     pub(crate) fn drop_resource(&mut self) {
-        unwind::contain(|| self.worker = None);
+        unwind::suppress_panic(|| self.worker = None);
     }
 
     pub(crate) fn set_seed(&mut self, seed: u64) {
@@ -67,7 +67,9 @@ impl<S, W> InlineWorker<S, W> {
         while self.has_work() && run_count < max_count {
             let built = cached.take().map_or_else(|| environment.build_worker().map(Box::new), Ok);
             let log_failure = |failure| {
-                unwind::contain(|| log::error!(target: "tickpool", "tasks cannot run: {failure}"))
+                unwind::suppress_panic(
+                    || log::error!(target: "tickpool", "tasks cannot run: {failure}"),
+                )
             };
             let mut worker = built.map_err(log_failure).ok()?;
             while run_count < max_count && !worker.needs_rebuild() {
@@ -80,7 +82,7 @@ impl<S, W> InlineWorker<S, W> {
                 run_count += 1;
             }
             match worker.needs_rebuild() {
-                true => unwind::contain(|| drop(worker)),
+                true => unwind::suppress_panic(|| drop(worker)),
                 false => cached = Some(worker),
             }
         }

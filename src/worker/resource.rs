@@ -27,7 +27,7 @@ impl<W> ResourceFactory<W> {
     }
 
     pub(crate) fn build_resource(&self) -> Result<W, BuildFailure> {
-        unwind::catch(&*self.0).map_err(|payload| BuildFailure {
+        unwind::catch_panic(&*self.0).map_err(|payload| BuildFailure {
             message: unwind::into_message(payload),
             error: None,
         })?

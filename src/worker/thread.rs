@@ -65,7 +65,7 @@ impl<S, W> WorkerEnvironment<S, W> {
                 }
             }
             processor.release_work();
-            unwind::contain(|| drop(worker));
+            unwind::suppress_panic(|| drop(worker));
         }
         Ok(())
     }
