@@ -229,3 +229,35 @@ fn an_executor_can_be_dropped_while_workers_wake_its_functions() {
     }
     assert_eq!(drop_count.get(), 2000);
 }
+
+#[test]
+fn an_interval_loop_whose_body_outlasts_its_period_runs_once_per_tick() {
+    let (mut executor, clock) = make_executor();
+    let body_clock = clock.clone();
+    executor.spawn(async move |context| {
+        let mut interval = context.interval(millis(10));
+        for _ in 0..100 {
+            interval.tick().await;
+            let tick_time = context.now();
+            body_clock.advance(millis(25));
+            assert_eq!(context.now(), tick_time);
+            context.with_state(|events| events.push("saved"));
+        }
+    });
+    run_tick(&mut executor);
+    clock.advance(millis(10));
+    assert_eq!([(); 3].map(|()| run_tick(&mut executor)), [["saved"]; 3]);
+}
+
+#[test]
+fn a_loop_on_a_zero_sleep_runs_once_per_tick() {
+    for mut executor in [TickExecutor::new(), make_executor().0] {
+        executor.spawn(async |context| {
+            for _ in 0..100 {
+                context.with_state(|events| events.push("iteration"));
+                context.sleep(millis(0)).await;
+            }
+        });
+        assert_eq!([(); 3].map(|()| run_tick(&mut executor)), [["iteration"]; 3]);
+    }
+}

@@ -70,9 +70,9 @@ impl<S: 'static> TickContext<S> {
         handle
     }
 
-    /// The executor's time: the real time, unless it has a [`ManualClock`](crate::ManualClock).
+    /// The executor's time: when the current tick began, or the clock's time between ticks.
     pub fn now(&self) -> Instant {
-        self.0.timers.clock().now().to_instant()
+        self.0.timers.now().to_instant()
     }
 
     /// Completes in the first tick that starts at least `duration` from now. Once a shutdown has
@@ -108,7 +108,8 @@ impl<S: 'static> TickContext<S> {
     }
 
     fn start_timer(&self, kind: TimerKind, duration: Duration) -> Sleep {
-        Sleep::new(self.0.timers.clone(), kind, self.0.timers.clock().now().after(duration))
+        let timers = &self.0.timers;
+        Sleep::new(timers.clone(), kind, timers.create_key(timers.now().after(duration)))
     }
 }
 

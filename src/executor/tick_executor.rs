@@ -195,7 +195,9 @@ impl<S> TickExecutor<S> {
     }
 
     fn poll_functions(&mut self, state: &mut S, budget_end: Option<Time>) -> ExecutorReport {
-        self.timers.wake_due_timers();
+        let timers = self.timers.clone();
+        let _tick = timers.enter_tick();
+        timers.wake_due_timers();
         self.queue.signal().rearm();
         let context = self.context.clone();
         let (polled, panic) = context.lend_state(state, || self.run_events(budget_end));

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::DropGuard;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -25,6 +26,11 @@ pub(super) struct Timers {
     /// By [`TimerKind`].
     wakers: RefCell<[BTreeMap<TimerKey, Waker>; 2]>,
     created_count: Cell<u64>,
+    /// When the current tick began. `None` between ticks.
+    tick_time: Cell<Option<Time>>,
+    /// A key created as the latest tick began. Only lower keys are due, which excludes every timer
+    /// that the tick itself starts.
+    cutoff: Cell<TimerKey>,
     are_sleeps_suspended: Cell<bool>,
     /// Whether the function that is being polled has found a sleep pending.
     is_sleeping: Cell<bool>,
@@ -33,7 +39,32 @@ pub(super) struct Timers {
 impl Timers {
     pub(super) fn new(clock: Clock) -> Self {
         let (wakers, created_count, are_sleeps_suspended, is_sleeping) = Default::default();
-        Self { clock, wakers, created_count, are_sleeps_suspended, is_sleeping }
+        Self {
+            clock,
+            wakers,
+            created_count,
+            tick_time: Cell::default(),
+            cutoff: Cell::default(),
+            are_sleeps_suspended,
+            is_sleeping,
+        }
+    }
+
+    /// The executor's time, which is constant during a tick.
+    pub(super) fn now(&self) -> Time {
+        self.tick_time.get().unwrap_or_else(|| self.clock.now())
+    }
+
+    /// Holds the executor's time constant until the guard is dropped.
+    pub(super) fn enter_tick(&self) -> impl Drop {
+        let now = self.clock.now();
+        self.tick_time.set(Some(now));
+        self.cutoff.set(self.create_key(now));
+        DropGuard::new(&self.tick_time, |tick_time| tick_time.set(None))
+    }
+
+    pub(super) fn create_key(&self, due: Time) -> TimerKey {
+        (due, self.created_count.replace(self.created_count.get() + 1))
     }
 
     pub(super) fn clock(&self) -> &Clock {
@@ -67,9 +98,8 @@ impl Timers {
     }
 
     pub(super) fn wake_due_timers(&self) {
-        let mut now = None;
         while let Some((key, kind)) = self.find_next()
-            && key.0 <= *now.get_or_insert_with(|| self.clock.now())
+            && key < self.cutoff.get()
         {
             self.remove_waker(kind, key).into_iter().for_each(Waker::wake);
         }
@@ -89,8 +119,7 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    pub(super) fn new(timers: Rc<Timers>, kind: TimerKind, due: Time) -> Self {
-        let key = (due, timers.created_count.replace(timers.created_count.get() + 1));
+    pub(super) fn new(timers: Rc<Timers>, kind: TimerKind, key: TimerKey) -> Self {
         Self { timers, kind, key }
     }
 }
@@ -100,7 +129,7 @@ impl Future for Sleep {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let timers = &self.timers;
-        if timers.can_fire(self.kind) && self.key.0 <= timers.clock.now() {
+        if timers.can_fire(self.kind) && self.key < timers.cutoff.get() {
             return Poll::Ready(());
         }
         let previous = timers.wakers.borrow_mut()[self.kind as usize]
@@ -119,9 +148,7 @@ impl Drop for Sleep {
 
 impl fmt::Debug for Sleep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sleep")
-            .field("remaining", &self.key.0.since(self.timers.clock.now()))
-            .finish()
+        f.debug_struct("Sleep").field("remaining", &self.key.0.since(self.timers.now())).finish()
     }
 }
 
@@ -134,24 +161,25 @@ pub struct TimedOut;
 pub struct Interval {
     timers: Rc<Timers>,
     period: Duration,
-    next_due: Time,
+    next_key: TimerKey,
 }
 
 impl Interval {
     pub(super) fn new(timers: Rc<Timers>, period: Duration) -> Self {
         assert!(!period.is_zero(), "an Interval's period must be above zero");
-        Self { next_due: timers.clock.now().after(period), timers, period }
+        Self { next_key: timers.create_key(timers.now().after(period)), timers, period }
     }
 
     /// Waits until the next multiple of the period, and returns that time. If several have passed
     /// already, it completes once for all of them. Dropping the future loses no tick.
     pub async fn tick(&mut self) -> Instant {
-        Sleep::new(self.timers.clone(), TimerKind::Sleep, self.next_due).await;
-        let late_nanos = self.timers.clock.now().nanos_since(self.next_due);
+        Sleep::new(self.timers.clone(), TimerKind::Sleep, self.next_key).await;
+        let late_nanos = self.timers.now().nanos_since(self.next_key.0);
         let due = self
-            .next_due
+            .next_key
+            .0
             .after(Duration::from_nanos(late_nanos - late_nanos % to_nanos(self.period)));
-        self.next_due = due.after(self.period);
+        self.next_key = self.timers.create_key(due.after(self.period));
         due.to_instant()
     }
 }
