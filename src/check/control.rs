@@ -109,7 +109,10 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         let Some(failure) = control.verdict.take() else {
             return outcome.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
         };
-        outcome.map_or_else(unwind::drop_payload, |later| unwind::suppress_panic(|| drop(later)));
+        match outcome {
+            Ok(result) => unwind::suppress_panic(|| drop(result)),
+            Err(payload) => unwind::drop_payload(payload),
+        }
         match failure {
             Failure::Error(error) => Err(error),
             Failure::Panic(payload) => std::panic::resume_unwind(payload),
@@ -153,8 +156,9 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         let Some(serial) = &mut self.serial else { return false };
         let has_workers = self.registry.worker_count() > 0;
         if !std::ptr::eq(serial.check_type, std::any::type_name::<F>()) {
-            (serial.check_type, serial.stride, serial.checks_until_reading) =
-                (std::any::type_name::<F>(), 1, 1);
+            serial.check_type = std::any::type_name::<F>();
+            serial.stride = 1;
+            serial.checks_until_reading = 1;
         }
         let mut needs_workers = has_workers && checks.size_hint().0 <= FEW_CHECKS;
         while !needs_workers {

@@ -115,7 +115,8 @@ impl<'env, E: Send + 'env> Epoch<'env, E> {
     /// Starts a run with capacity for one check, and for as many of `expected_count` more as fit.
     #[cold]
     fn start_run<F>(&mut self, execute: Execute, expected_count: usize) -> OpenRun {
-        let (layout, start) = (Layout::new::<F>(), self.check_count);
+        let layout = Layout::new::<F>();
+        let start = self.check_count;
         let check_type = (execute as usize, layout);
         let doubled = self
             .open_run

@@ -26,7 +26,8 @@ impl BorrowedCounter {
 
 fn run_with_worker(body: impl FnOnce(&Arc<RoundRegistry>)) {
     let registry = Arc::new(RoundRegistry::new(1, 1, 2));
-    let (shared, handle) = (registry.clone(), registry.register_worker());
+    let shared = registry.clone();
+    let handle = registry.register_worker();
     let worker = spawn(move || shared.run_worker(&handle));
     body(&registry);
     registry.stop_workers();
@@ -40,10 +41,15 @@ fn round_start() {
     model(2, || {
         run_with_worker(|registry| {
             Control::<()>::run_round(registry, |control| Ok(control.add([|| Ok(())]))).unwrap();
-            let (counter, has_run) = (BorrowedCounter::new(), Parker::default());
+            let counter = BorrowedCounter::new();
+            let has_run = Parker::default();
             let verdict = Control::<()>::run_round(registry, |control| {
                 counter.increment();
-                control.add([|| Ok((counter.increment(), has_run.unpark()).1)]);
+                control.add([|| {
+                    counter.increment();
+                    has_run.unpark();
+                    Ok(())
+                }]);
                 while !has_run.park(None) {}
                 Ok(())
             });
@@ -59,8 +65,14 @@ fn round_end() {
             for _ in 0..2 {
                 let counters = [BorrowedCounter::new(), BorrowedCounter::new()];
                 let verdict = Control::<()>::run_round(registry, |control| {
-                    control.add([|| Ok(_ = counters[0].increment())]);
-                    control.add([|| Ok(_ = counters[1].increment())]);
+                    control.add([|| {
+                        counters[0].increment();
+                        Ok(())
+                    }]);
+                    control.add([|| {
+                        counters[1].increment();
+                        Ok(())
+                    }]);
                     Ok(())
                 });
                 assert_eq!((verdict, counters.map(|it| it.increment())), (Ok(()), [1, 1]));

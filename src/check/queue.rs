@@ -51,7 +51,8 @@ impl CheckQueue {
             Arc::new(RoundRegistry::new(config.threads, config.batch_size, sys::count_cores()));
         let mut queue = Self { registry, workers: Vec::new() };
         for index in 0..config.threads {
-            let (registry, handle) = (queue.registry.clone(), queue.registry.register_worker());
+            let registry = queue.registry.clone();
+            let handle = queue.registry.register_worker();
             let worker = spawn_thread(format!("checkqueue-{index}"), 0, move || {
                 registry.run_worker(&handle)
             });
@@ -95,7 +96,12 @@ impl CheckQueue {
     ) {
         let operation = &operation;
         let Ok(()) = self.run::<(), !>(|control| {
-            control.add(items.into_iter().map(|item| move || (operation(item), Ok(())).1));
+            control.add(items.into_iter().map(|item| {
+                move || {
+                    operation(item);
+                    Ok(())
+                }
+            }));
             Ok(())
         });
     }
@@ -117,7 +123,8 @@ impl Drop for CheckQueue {
 
 impl fmt::Debug for CheckQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (workers, batch_size) = (self.workers.len(), self.registry.batch_size());
+        let workers = self.workers.len();
+        let batch_size = self.registry.batch_size();
         write!(f, "CheckQueue {{ workers: {workers}, batch_size: {batch_size} }}")
     }
 }

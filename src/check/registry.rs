@@ -80,7 +80,9 @@ impl RoundRegistry {
     /// Counts a round as open until the guard is dropped.
     pub(super) fn open_round(&self) -> impl Drop {
         self.open_count.fetch_add(1, AcqRel);
-        std::mem::DropGuard::new((), |()| _ = self.open_count.fetch_sub(1, AcqRel))
+        std::mem::DropGuard::new((), |()| {
+            self.open_count.fetch_sub(1, AcqRel);
+        })
     }
 
     pub(super) fn take_arena(&self) -> Bump {
@@ -93,17 +95,20 @@ impl RoundRegistry {
 
     /// Makes workers run the checks that `round` publishes from now on.
     pub(super) fn add_round(&self, round: Arc<Round>) {
-        self.notify_workers(|state| (state.rounds.push((round, true)), true).1);
+        self.notify_workers(|state| {
+            state.rounds.push((round, true));
+            true
+        });
     }
 
     /// Notes that `round` will publish no further check.
     pub(super) fn end_production(&self, round: &Arc<Round>) {
         self.notify_workers(|state| {
-            state
-                .rounds
-                .iter_mut()
-                .filter(|it| Arc::ptr_eq(&it.0, round))
-                .for_each(|it| it.1 = false);
+            for (other, is_producing) in &mut state.rounds {
+                if Arc::ptr_eq(other, round) {
+                    *is_producing = false;
+                }
+            }
             // The owner takes one check itself.
             round.count_unclaimed() > 1
         });
@@ -116,7 +121,8 @@ impl RoundRegistry {
     /// `update` returns whether a worker is needed. The poller, if there is one, wakes the others.
     fn notify_workers(&self, update: impl FnOnce(&mut State) -> bool) {
         let mut state = self.state.lock();
-        let (is_needed, poller) = (update(&mut state), state.poller.clone());
+        let is_needed = update(&mut state);
+        let poller = state.poller.clone();
         drop(state);
         match poller {
             Some(poller) => poller.unpark(),

@@ -58,7 +58,8 @@ impl Run {
         F: FnOnce() -> Result<(), E> + Send,
         E: Send,
     {
-        let (checks, start) = (self.checks.cast::<F>(), self.start);
+        let checks = self.checks.cast::<F>();
+        let start = self.start;
         while let Some(failure) = Failure::catch(|| {
             numbers.try_for_each(|number| {
                 // SAFETY: the check is initialised and claimed, and `numbers` has moved past it, so
@@ -89,5 +90,7 @@ fn record_failure<E>(
         Some(failure)
     };
     drop(earliest);
-    later.into_iter().for_each(Failure::discard);
+    if let Some(later) = later {
+        later.discard();
+    }
 }

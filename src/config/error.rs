@@ -83,14 +83,12 @@ pub(super) fn check_range(
     value: usize,
     range: RangeInclusive<usize>,
 ) -> Result<(), ConfigError> {
-    match (range.contains(&value), range.into_inner()) {
-        (true, _) => Ok(()),
-        (false, (low, usize::MAX)) => {
-            Err(ConfigError::expected(key, format_args!("at least {low}"), value))
-        }
-        (false, (low, high)) => {
-            Err(ConfigError::expected(key, format_args!("{low} to {high}"), value))
-        }
+    if range.contains(&value) {
+        return Ok(());
+    }
+    match range.into_inner() {
+        (low, usize::MAX) => Err(ConfigError::expected(key, format_args!("at least {low}"), value)),
+        (low, high) => Err(ConfigError::expected(key, format_args!("{low} to {high}"), value)),
     }
 }
 
@@ -119,9 +117,12 @@ impl Display for ConfigError {
         let parts: Vec<_> =
             [location, key, Some(self.problem.clone())].into_iter().flatten().collect();
         // The file's own text must not break a log line, or steer a terminal.
-        parts.join(": ").chars().try_for_each(|character| match character.is_control() {
-            true => write!(f, "{}", character.escape_debug()),
-            false => write!(f, "{character}"),
+        parts.join(": ").chars().try_for_each(|character| {
+            if character.is_control() {
+                write!(f, "{}", character.escape_debug())
+            } else {
+                write!(f, "{character}")
+            }
         })
     }
 }

@@ -50,6 +50,13 @@ enum Node<'x> {
     Text(String),
 }
 
+/// Whether an element may have a `name` attribute.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NameAttribute {
+    Allowed,
+    Forbidden,
+}
+
 struct Scanner<'x> {
     reader: Reader<&'x [u8]>,
     xml: &'x str,
@@ -138,9 +145,11 @@ impl<'x> Scanner<'x> {
         else {
             return Ok(false);
         };
+        let name_attribute =
+            if kind == THREAD_POOL { NameAttribute::Allowed } else { NameAttribute::Forbidden };
         let mut section = Section {
             kind,
-            name: self.name_attribute(element, kind == THREAD_POOL)?,
+            name: self.read_name_attribute(element, name_attribute)?,
             location: self.location.clone(),
             entries: Vec::new(),
         };
@@ -152,8 +161,10 @@ impl<'x> Scanner<'x> {
     }
 
     fn entry(&mut self, element: &BytesStart<'x>) -> Result<Entry, ConfigError> {
-        self.name_attribute(element, false)?;
-        let (key, location, mut text) = (element.name().0, self.location.clone(), String::new());
+        self.read_name_attribute(element, NameAttribute::Forbidden)?;
+        let key = element.name().0;
+        let location = self.location.clone();
+        let mut text = String::new();
         while let Some(node) = self.next_node()? {
             match node {
                 Node::Text(part) => text += &part,
@@ -164,15 +175,16 @@ impl<'x> Scanner<'x> {
                 }
             }
         }
-        let (key, text) = (key.to_owned(), text.trim().to_owned());
+        let key = key.to_owned();
+        let text = text.trim().to_owned();
         Ok(Entry { key, text, location })
     }
 
     /// Refuses every other attribute, which would be a setting that goes unread.
-    fn name_attribute(
+    fn read_name_attribute(
         &self,
         element: &BytesStart<'_>,
-        may_have_name: bool,
+        name_attribute: NameAttribute,
     ) -> Result<Option<String>, ConfigError> {
         let error = |problem: &dyn std::fmt::Display| self.error(Some(element.name().0), problem);
         let mut name = None;
@@ -180,7 +192,7 @@ impl<'x> Scanner<'x> {
         for attribute in element.attributes().with_checks(false) {
             let attribute = attribute.map_err(|cause| error(&cause))?;
             match attribute.key.0 {
-                "name" if may_have_name && name.is_none() => {
+                "name" if name_attribute == NameAttribute::Allowed && name.is_none() => {
                     let value = attribute.normalized_value(XmlVersion::Implicit1_0);
                     let value = value.map_err(|cause| error(&truncate_text(&cause.to_string())))?;
                     name = Some(value.trim().to_owned());

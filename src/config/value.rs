@@ -34,9 +34,10 @@ impl Value for bool {
 
 impl Value for String {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        match text.contains(char::REPLACEMENT_CHARACTER) {
-            true => Err("text saved as UTF-8 or UTF-16"),
-            false => Ok(text.to_owned()),
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            Err("text saved as UTF-8 or UTF-16")
+        } else {
+            Ok(text.to_owned())
         }
     }
 }

@@ -110,10 +110,10 @@ impl<T> Head<T> {
         let (slot, index, source) = self.find_slot(tail_index, has_readers)?;
         match source {
             Source::Head => {
-                if index + Segment::<T>::PREFETCH_DISTANCE < tail_index {
-                    Segment::get_slot_ahead(self.current.segment, index)
-                        .into_iter()
-                        .for_each(prefetch_for_use);
+                if index + Segment::<T>::PREFETCH_DISTANCE < tail_index
+                    && let Some(ahead) = Segment::get_slot_ahead(self.current.segment, index)
+                {
+                    prefetch_for_use(ahead);
                 }
                 self.index += 1;
             }
@@ -185,10 +185,10 @@ impl<T: Send + 'static> Consumer<T> {
     /// Makes every value that has been pushed so far visible to `pop`.
     #[inline]
     pub(crate) fn refresh_tail(&mut self) {
-        let (was_empty, head) = (self.len() == 0, &self.head);
+        let was_empty = self.len() == 0;
         self.cached_tail = self.producer.tail_index();
         if was_empty {
-            head.prefetch_first_slots(self.cached_tail);
+            self.head.prefetch_first_slots(self.cached_tail);
         }
     }
 
@@ -273,22 +273,25 @@ impl<T: Send + 'static> Consumer<T> {
         }
         let (mut segment, mut end_index) = head.early_cursor;
         if end_index <= head.current.end_index || end_index - SLOT_COUNT > index {
-            (segment, end_index) = (head.current.segment, head.current.end_index);
+            segment = head.current.segment;
+            end_index = head.current.end_index;
         }
         while end_index <= index {
             // SAFETY: the consumer holds a reference to every segment from the current one on, and
             // `index` is below the tail.
-            (segment, end_index) = (unsafe { get_next_segment(segment) }, end_index + SLOT_COUNT);
+            segment = unsafe { get_next_segment(segment) };
+            end_index += SLOT_COUNT;
         }
         head.early_cursor = (segment, end_index);
         let slot = Segment::get_slot(segment, index);
         // SAFETY: the consumer holds a reference to `segment`. If the stamp matches, the slot is
         // filled and unclaimed, and the new stamp makes the head skip it.
         unsafe {
-            (load_stamp(slot) == index + 1).then(|| {
-                slot.as_ref().stamp.store((index + 1) | CLAIMED_EARLY, Relaxed);
-                SlotBox::from_slot(slot)
-            })
+            if load_stamp(slot) != index + 1 {
+                return None;
+            }
+            slot.as_ref().stamp.store((index + 1) | CLAIMED_EARLY, Relaxed);
+            Some(SlotBox::from_slot(slot))
         }
     }
 }
@@ -309,8 +312,10 @@ mod tests {
     #[test]
     fn values_are_claimed_once_and_in_order_beyond_32_bit_indices() {
         let (producer, mut consumer) = Consumer::starting_at((1 << 32) - SLOT_COUNT);
-        let (mut random, mut expected) = (fastrand::Rng::with_seed(1), BTreeSet::new());
-        let (drop_counter, mut claimed) = (Arc::new(()), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut expected = BTreeSet::new();
+        let drop_counter = Arc::new(());
+        let mut claimed = Vec::new();
         for _ in 0..20_000 {
             consumer.refresh_tail();
             match random.u8(..10) {

@@ -14,8 +14,10 @@ fn pop_all(consumer: &mut Consumer<u32>) -> Vec<u32> {
 #[test]
 fn a_stalled_producer() {
     model(4, || {
-        let ((producer, mut consumer), resume) = (new_queue(), std::sync::Arc::<Parker>::default());
-        let (shared, resumed) = (producer.clone(), resume.clone());
+        let (producer, mut consumer) = new_queue();
+        let resume = std::sync::Arc::<Parker>::default();
+        let shared = producer.clone();
+        let resumed = resume.clone();
         let stalled = spawn(move || {
             shared.push(|| {
                 while !resumed.park(None) {}
@@ -38,7 +40,9 @@ fn a_stalled_producer() {
 fn segment_reuse_under_a_late_producer() {
     model(3, || {
         let (producer, mut consumer) = new_queue();
-        (1..=2).for_each(|value| _ = producer.push(|| value));
+        for value in 1..=2 {
+            producer.push(|| value);
+        }
         let shared = producer.clone();
         let late = spawn(move || shared.push(|| 0));
         let mut values = Vec::new();
@@ -58,7 +62,9 @@ fn segment_reuse_under_a_late_producer() {
 fn segment_reuse_under_a_slow_worker() {
     model(3, || {
         let (producer, mut consumer) = new_queue();
-        (1..=3).for_each(|value| _ = producer.push(|| value));
+        for value in 1..=3 {
+            producer.push(|| value);
+        }
         consumer.refresh_tail();
         let claimed = [consumer.claim_early(2).unwrap(), consumer.pop().unwrap()];
         let worker = spawn(move || {

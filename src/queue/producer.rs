@@ -45,7 +45,8 @@ impl<T> Producer<T> {
         let segment = Segment::allocate(&free_list, first_index);
         let tail =
             Tail { index: AtomicU64::new(first_index), segment: AtomicPtr::new(segment.as_ptr()) };
-        let (reader_count, cleanup) = (AtomicUsize::new(0), Mutex::new(None));
+        let reader_count = AtomicUsize::new(0);
+        let cleanup = Mutex::new(None);
         (Self { tail: tail.into(), reader_count, free_list, cleanup }, segment)
     }
 
@@ -114,7 +115,9 @@ impl<T> Producer<T> {
             if self.tail.index.compare_exchange(index, index + 1, SeqCst, Relaxed).is_ok() {
                 // The tail stood at `index` throughout, so `segment` is that index's.
                 let segment = NonNull::new(segment).expect("the tail always has a segment");
-                Segment::get_slot_ahead(segment, index).into_iter().for_each(prefetch_for_write);
+                if let Some(ahead) = Segment::get_slot_ahead(segment, index) {
+                    prefetch_for_write(ahead);
+                }
                 return (Segment::get_slot(segment, index), index);
             }
             backoff.spin();
@@ -171,6 +174,8 @@ impl<T> Producer<T> {
 impl<T> Drop for Producer<T> {
     fn drop(&mut self) {
         let cleanup = self.cleanup.lock().take();
-        cleanup.into_iter().for_each(|mut cleanup| cleanup.free_segments(self.tail_index()));
+        if let Some(mut cleanup) = cleanup {
+            cleanup.free_segments(self.tail_index());
+        }
     }
 }

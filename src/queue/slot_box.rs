@@ -55,7 +55,8 @@ impl<T> SlotBox<T> {
 
     #[inline(always)]
     pub(crate) fn into_inner(self) -> T {
-        let (slot, segment) = (self.slot, self.get_segment());
+        let slot = self.slot;
+        let segment = self.get_segment();
         let value = self.leak_slot();
         // SAFETY: the box is consumed, and its value has been moved out.
         unsafe { Self::release_slot(slot, segment) };

@@ -34,7 +34,10 @@ fn weighted_references_racing_a_refill() {
         let drop_counter = Arc::new(());
         let handle = Arc::new(WeightedArc::new(drop_counter.clone()));
         let shared = handle.clone();
-        let other = spawn(move || (drop(shared.take_reference()), shared.take_reference()).1);
+        let other = spawn(move || {
+            drop(shared.take_reference());
+            shared.take_reference()
+        });
         drop(handle.take_reference());
         let last = other.join().unwrap();
         let reader = spawn(move || assert_eq!(Arc::strong_count(&last), 2));

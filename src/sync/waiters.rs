@@ -45,14 +45,17 @@ impl Waiters {
         DropGuard::new(current_thread().id(), |id| {
             self.waiter_count.fetch_sub(1, Relaxed);
             self.update_threads(|threads| {
-                threads.iter().position(|thread| thread.id() == id).map(|it| threads.remove(it));
+                if let Some(index) = threads.iter().position(|thread| thread.id() == id) {
+                    threads.remove(index);
+                }
             });
         })
     }
 
     /// Parks until `condition` holds or `timeout` has passed, and returns whether it holds.
     pub(crate) fn wait_until(&self, timeout: Duration, condition: impl Fn() -> bool) -> bool {
-        let (start, _registration) = (Instant::now(), self.register_thread());
+        let start = Instant::now();
+        let _registration = self.register_thread();
         let mut is_met = condition();
         while !is_met && let Some(remaining) = timeout.checked_sub(start.elapsed()) {
             park(Some(remaining));

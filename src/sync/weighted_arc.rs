@@ -82,7 +82,8 @@ pub(crate) struct WeightedArc<T> {
 
 impl<T> WeightedArc<T> {
     pub(crate) fn new(value: T) -> Self {
-        let (reference_count, liveness) = (AtomicU64::new(1), UnsafeCell::new(()));
+        let reference_count = AtomicU64::new(1);
+        let liveness = UnsafeCell::new(());
         let allocation = Box::new(Allocation { reference_count, value, liveness });
         Self {
             reference: CountedRef(Box::into_non_null(allocation)),
