@@ -43,7 +43,8 @@ fn the_verdict_is_always_that_of_a_plain_loop() {
         let mut random = fastrand::Rng::with_seed(seed);
         // Earlier rounds of the same type of check cost nothing in some seeds, and much in others.
         let max_cost = [1, 40, 120][random.usize(..3)];
-        let (length, rarity) = (random.usize(..400), random.u32(2..600));
+        let length = random.usize(..400);
+        let rarity = random.u32(2..600);
         let result = |roll| {
             [CheckResult::Fails, CheckResult::Panics]
                 .get(roll as usize)
@@ -61,11 +62,17 @@ fn the_verdict_is_always_that_of_a_plain_loop() {
                 .and_then(|()| run_check(length, last))
         });
 
-        let (made, dropped, ran) = (Counter::default(), Counter::default(), Mutex::new(Vec::new()));
+        let made = Counter::default();
+        let dropped = Counter::default();
+        let ran = Mutex::new(Vec::new());
         let check = |&(number, result, cost): &(usize, CheckResult, u32)| {
-            let (capture, ran) = ((made.increment(), dropped.make_drop_guard()), &ran);
+            made.increment();
+            let capture = dropped.make_drop_guard();
+            let ran = &ran;
             move || {
-                (0..cost).for_each(|step| _ = black_box((step, &capture)));
+                for step in 0..cost {
+                    black_box((step, &capture));
+                }
                 ran.lock().unwrap().push(number);
                 run_check(number, result)
             }
@@ -105,7 +112,8 @@ fn the_verdict_is_always_that_of_a_plain_loop() {
 
 #[test]
 fn without_workers_checks_run_on_the_caller_and_stop_at_the_first_failure() {
-    let (caller, ran) = (thread::current().id(), Counter::default());
+    let caller = thread::current().id();
+    let ran = Counter::default();
     let check = || if ran.increment() < 5 { Ok(()) } else { Err(thread::current().id()) };
     assert_eq!(run_round(&CheckQueue::new(0, 128).unwrap(), [check; 100]), Err(caller));
     assert_eq!(ran.get(), 6);
@@ -113,14 +121,17 @@ fn without_workers_checks_run_on_the_caller_and_stop_at_the_first_failure() {
 
 #[test]
 fn a_named_worker_starts_while_the_iterator_is_still_producing() {
-    let (queue, names) = (CheckQueue::new(1, 128).unwrap(), Mutex::new(Vec::new()));
+    let queue = CheckQueue::new(1, 128).unwrap();
+    let names = Mutex::new(Vec::new());
     let check = || {
         run_passing_check(|| {
             names.lock().unwrap().push(thread::current().name().map(str::to_owned))
         })
     };
-    let one_by_one =
-        (0..3).map(|made| (wait_until(|| names.lock().unwrap().len() == made), check).1);
+    let one_by_one = (0..3).map(|made| {
+        wait_until(|| names.lock().unwrap().len() == made);
+        check
+    });
     run_round(&queue, one_by_one).unwrap();
     assert_eq!(names.into_inner().unwrap()[0].as_deref(), Some("checkqueue-0"));
 }
@@ -154,17 +165,24 @@ fn checks_that_are_slow_get_help_whatever_earlier_rounds_cost() {
         run_round(&queue, (0..checks).map(|_| check)).unwrap();
         threads.into_inner().unwrap().len()
     };
-    (0..50).for_each(|_| _ = threads_used(Duration::ZERO, 1000));
+    for _ in 0..50 {
+        threads_used(Duration::ZERO, 1000);
+    }
     assert_eq!(threads_used(Duration::from_millis(10), 50), 2);
 }
 
 #[test]
 fn no_thread_takes_more_than_batch_size() {
-    let (queue, done) = (CheckQueue::new(1, 3).unwrap(), &Counter::default());
+    let queue = CheckQueue::new(1, 3).unwrap();
+    let done = &Counter::default();
     let check = |number| {
         move || {
             run_passing_check(|| {
-                if number == 500 { wait_until(|| done.get() >= 997) } else { _ = done.increment() }
+                if number == 500 {
+                    wait_until(|| done.get() >= 997);
+                } else {
+                    done.increment();
+                }
             })
         }
     };
@@ -175,16 +193,25 @@ fn no_thread_takes_more_than_batch_size() {
 #[test]
 fn wait_gives_the_verdict_so_far_and_the_round_stays_open() {
     for queue in make_queues() {
-        let (ran, produced) = (Counter::default(), Counter::default());
+        let ran = Counter::default();
+        let produced = Counter::default();
         let verdict = queue.run(|control| {
             assert!(!queue.is_idle());
-            control.add([|| Ok(_ = ran.increment()); 50]);
+            control.add(
+                [|| {
+                    ran.increment();
+                    Ok(())
+                }; 50],
+            );
             assert_eq!((control.wait(), ran.get()), (Ok(()), 50));
             assert!(!control.has_failed());
             control.add([|| Err("forged")]);
             assert_eq!(control.wait(), Err(&"forged"));
             assert!(control.has_failed());
-            control.add(std::iter::repeat_with(|| (produced.increment(), || Err("later")).1));
+            control.add(std::iter::repeat_with(|| {
+                produced.increment();
+                || Err("later")
+            }));
             assert_eq!(control.wait(), Err(&"forged"));
             Ok(())
         });
@@ -202,7 +229,12 @@ fn the_round_ends_before_borrowed_data_goes_however_the_closure_leaves() {
         [|| Ok(()), || Err("early"), || panic_quietly("in the closure")];
     for (queue, exit) in make_queues().iter().flat_map(|queue| exits.map(|exit| (queue, exit))) {
         let mut slots = vec![0; 100_000];
-        let round = || queue.run(|control| (add_writes(control, &mut slots), exit()).1);
+        let round = || {
+            queue.run(|control| {
+                add_writes(control, &mut slots);
+                exit()
+            })
+        };
         assert_eq!(catch_unwind(AssertUnwindSafe(round)).ok(), catch_unwind(exit).ok());
         assert!(slots.iter().all(|&slot| slot == 1) && queue.is_idle());
     }
@@ -238,8 +270,12 @@ fn rounds_from_several_threads_and_inside_each_other_get_their_own_verdicts() {
 
 #[test]
 fn swapping_two_controls_loses_no_check() {
-    let (queue, ran) = (CheckQueue::new(1, 4).unwrap(), Counter::default());
-    let check = || Ok::<_, ()>(_ = ran.increment());
+    let queue = CheckQueue::new(1, 4).unwrap();
+    let ran = Counter::default();
+    let check = || {
+        ran.increment();
+        Ok::<_, ()>(())
+    };
     let round = queue.run(|outer| {
         outer.add([check; 10]);
         queue.run(|inner| {
@@ -268,7 +304,12 @@ fn odd_shapes_and_panicking_drops_do_not_change_the_verdict() {
             control.add((0..3).map(|_| page(Page([7; 100_000]))));
             control.add([|| Err(1)]);
             let guard = OnDrop(|| panic_quietly("in drop"));
-            control.add(std::iter::once(guard).map(|guard| move || (drop(guard), Err(2)).1));
+            control.add(std::iter::once(guard).map(|guard| {
+                move || {
+                    drop(guard);
+                    Err(2)
+                }
+            }));
             Ok(())
         });
         assert_eq!(verdict, Err(1));
@@ -277,7 +318,8 @@ fn odd_shapes_and_panicking_drops_do_not_change_the_verdict() {
 
 #[test]
 fn the_caller_runs_only_its_own_checks_beside_a_busy_pool() {
-    let ((mut pool, latch), runs) = (make_blocked_pool(make_config()), Counter::default());
+    let (mut pool, latch) = make_blocked_pool(make_config());
+    let runs = Counter::default();
     pool.add_task(make_task(0, runs.make_incrementer())).unwrap();
     assert_eq!(run_round(&make_queues()[1], [|| Ok::<_, ()>(()); 1000]), Ok(()));
     assert_eq!(runs.get(), 0);
@@ -308,8 +350,9 @@ fn an_endless_producer_stops_soon_after_a_failure_in_every_round() {
         for failing in [0, 10, 10, 10, 1000, 30_000] {
             let produced_count = Counter::default();
             let make_check = |number: usize| {
-                let script = [(number, produced_count.increment()); 8].to_vec();
-                move || (script[0].0 != failing).ok_or(number)
+                produced_count.increment();
+                let script = [number; 16].to_vec();
+                move || (script[0] != failing).ok_or(number)
             };
             assert_eq!(run_round(&queue, (0..).map(make_check)), Err(failing));
             assert!(produced_count.get() <= failing + 8192 + 1);
@@ -320,7 +363,8 @@ fn an_endless_producer_stops_soon_after_a_failure_in_every_round() {
 #[test]
 fn for_each_visits_every_item_once_and_runs_two_slow_ones_in_parallel() {
     for queue in make_queues() {
-        let (mut positions, step) = (vec![0; 20_000], 2);
+        let mut positions = vec![0; 20_000];
+        let step = 2;
         queue.for_each(&mut positions, |position| *position += step);
         queue.for_each(
             positions.iter_mut().enumerate().filter(|it| it.0 % 2 == 0),
@@ -334,8 +378,13 @@ fn for_each_visits_every_item_once_and_runs_two_slow_ones_in_parallel() {
         };
         assert_eq!(catch_panic_message(|| queue.for_each(0..1000, panic_at)), "first");
     }
-    let (queue, barrier) = (CheckQueue::new(1, 128).unwrap(), std::sync::Barrier::new(2));
+    let queue = CheckQueue::new(1, 128).unwrap();
+    let barrier = std::sync::Barrier::new(2);
     let leader_count = Counter::default();
-    queue.for_each([(); 2], |()| _ = barrier.wait().is_leader().then(|| leader_count.increment()));
+    queue.for_each([(); 2], |()| {
+        if barrier.wait().is_leader() {
+            leader_count.increment();
+        }
+    });
     assert_eq!(leader_count.get(), 1);
 }

@@ -130,10 +130,8 @@ fn later_files_override_key_by_key_and_only_the_result_is_validated() {
     let expected = Config::default().timeout(Duration::from_secs(1)).init_create(12).max_create(16);
     assert_eq!(Config::from_xml_files(&files[..3]).unwrap(), expected);
 
-    let (alone, with_small) = (
-        Config::from_xml_file(&files[0]).unwrap_err(),
-        Config::from_xml_files(&files).unwrap_err(),
-    );
+    let alone = Config::from_xml_file(&files[0]).unwrap_err();
+    let with_small = Config::from_xml_files(&files).unwrap_err();
     assert_eq!((alone.file(), alone.line()), (Some(&*files[0]), Some(2)));
     let message = "line 3: <init_create>: expected at most <max_create>, which is 4, found 12";
     assert_eq!(with_small.to_string(), format!("{}, {message}", files[3].display()));
@@ -311,7 +309,8 @@ fn mangled_files_give_valid_settings_or_one_short_line() {
         "-",
         &long,
     ];
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
     for _ in 0..cases {
         let mut bytes = original.as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
@@ -330,8 +329,10 @@ fn mangled_files_give_valid_settings_or_one_short_line() {
             .and_then(|file| file.check_queue().and(file.pool()).and(file.named_pool("db")))
         {
             Ok(config) => {
-                accepted +=
-                    u32::from(config.validate().map_err(|error| panic!("{error}: {xml}")).is_ok())
+                if let Err(error) = config.validate() {
+                    panic!("{error}: {xml}");
+                }
+                accepted += 1;
             }
             Err(error) => {
                 let message = error.to_string();

@@ -54,27 +54,32 @@ fn allocated_by(work: impl FnOnce()) -> usize {
 #[test]
 fn a_warm_pool_allocates_nothing_on_the_main_thread_for_tasks_of_56_bytes() {
     let _guard = start_measuring();
-    let (token, deadline) = (CancelToken::new(), Instant::now() + HOUR);
+    let token = CancelToken::new();
+    let deadline = Instant::now() + HOUR;
     for has_options in [false, true] {
         let mut pool = ThreadPool::new(make_config().max_create(1)).unwrap();
         let mut run_frame = |task_count: u64| {
             let mut sum = 0;
             allocated_by(|| {
                 for number in 0..task_count {
-                    let (input, bonus) = ([number; 6], 1 + number);
+                    let input = [number; 6];
+                    let bonus = 1 + number;
                     let job = task(move || input)
                         .on_completed(move |sum: &mut u64, it| *sum += bonus - it.unwrap()[5]);
-                    match has_options {
-                        true => pool
-                            .add_task_with(
-                                job,
-                                with_key(number).deadline(deadline).cancel_on(&token),
-                            )
-                            .unwrap(),
-                        false => pool.add_task(job).unwrap(),
+                    if has_options {
+                        pool.add_task_with(
+                            job,
+                            with_key(number).deadline(deadline).cancel_on(&token),
+                        )
+                        .unwrap()
+                    } else {
+                        pool.add_task(job).unwrap()
                     }
                 }
-                wait_until(|| (pool.tick(&mut sum), sum == task_count).1);
+                wait_until(|| {
+                    pool.tick(&mut sum);
+                    sum == task_count
+                });
             })
         };
         run_frame(4000);
@@ -93,7 +98,9 @@ fn a_pending_keyed_task_takes_at_most_200_bytes() {
             .for_each(|n| pool.add_task_with(task(|| ()), with_key(n % key_count)).unwrap());
         pool.hold_workers();
         // These examine every task, and free the segments that tasks have moved out of.
-        (0..2).for_each(|_| _ = tick_once(&mut pool));
+        for _ in 0..2 {
+            tick_once(&mut pool);
+        }
         assert_eq!(pool.stats().waiting.key as u64, task_count - key_count);
         assert!(
             growth() as u64 <= 200 * task_count,
@@ -117,7 +124,10 @@ fn a_spike_is_freed_even_if_one_task_in_a_thousand_lives_on() {
         }
         assert!(growth() > 12 * MIB);
         latch.open();
-        wait_until(|| (tick_once(&mut pool), pool.stats().pending_tasks == 200 * (round + 1)).1);
+        wait_until(|| {
+            tick_once(&mut pool);
+            pool.stats().pending_tasks == 200 * (round + 1)
+        });
     }
     wait_until(|| growth() < 2 * MIB);
 }
@@ -125,7 +135,8 @@ fn a_spike_is_freed_even_if_one_task_in_a_thousand_lives_on() {
 #[test]
 fn a_running_task_pins_no_more_than_its_segment() {
     let (_guard, growth) = start_measuring();
-    let (mut pool, latch) = (make_pool(2), Latch::default());
+    let mut pool = make_pool(2);
+    let latch = Latch::default();
     pool.add_task(task(latch.make_waiter())).unwrap();
     for _ in 0..200 {
         pool.add_tasks((0..1000).map(make_empty_task)).unwrap();
@@ -138,7 +149,8 @@ fn a_running_task_pins_no_more_than_its_segment() {
 #[test]
 fn finished_keys_cancelled_timers_and_dropped_handles_leave_nothing() {
     let (_guard, growth) = start_measuring();
-    let (mut pool, token) = (make_pool(2), CancelToken::new());
+    let mut pool = make_pool(2);
+    let token = CancelToken::new();
     for number in 0..100_000 {
         pool.add_task_with(task(|| ()), TaskOptions::new().key(number / 2)).unwrap();
         pool.add_task_with(task(|| ()), TaskOptions::new().delay(HOUR).cancel_on(&token)).unwrap();
@@ -146,7 +158,10 @@ fn finished_keys_cancelled_timers_and_dropped_handles_leave_nothing() {
     }
     assert!(growth() > 20 * MIB);
     token.cancel();
-    wait_until(|| (tick_once(&mut pool), pool.stats().pending_tasks == 0).1);
+    wait_until(|| {
+        tick_once(&mut pool);
+        pool.stats().pending_tasks == 0
+    });
     wait_until(|| growth() < 4 * MIB);
     drop(pool);
     assert!(growth() < 16 * 1024, "{}", growth());
@@ -177,7 +192,9 @@ fn checks_are_not_boxed_and_memory_follows_the_outstanding_ones() {
         let verdict = queue.run(|control| {
             for start in (0..1_000_000_u64).step_by(2000) {
                 control.add((start..start + 2000).map(|n| move || (n < u64::MAX).ok_or(n)));
-                assert!(!waits || control.wait().is_ok());
+                if waits {
+                    assert!(control.wait().is_ok());
+                }
                 assert!(growth() < MIB);
             }
             Ok(())

@@ -39,8 +39,8 @@ fn attempt_write(
     write: &Write,
 ) -> Result<(), &'static str> {
     let mut state = store.lock().unwrap();
-    let (fault_interval, duration) =
-        (state.fault_interval, Duration::from_micros(state.random.u64(..3000)));
+    let fault_interval = state.fault_interval;
+    let duration = Duration::from_micros(state.random.u64(..3000));
     match state.random.u32(..fault_interval) {
         0 => state.down_until = Instant::now() + duration,
         1 => state.generation += 1,
@@ -70,7 +70,8 @@ struct Reports {
 /// Returns how many writes were stored, and how many were reported as failed.
 fn run_pool(seed: u64) -> [usize; 2] {
     let mut random = Rng::with_seed(seed);
-    let (fault_interval, down_until) = (random.u32(6..60), Instant::now());
+    let fault_interval = random.u32(6..60);
+    let down_until = Instant::now();
     let store = Arc::new(Mutex::new(Store {
         random: random.fork(),
         fault_interval,
@@ -78,7 +79,8 @@ fn run_pool(seed: u64) -> [usize; 2] {
         generation: 0,
         stored: Vec::new(),
     }));
-    let (shared, max_create) = (store.clone(), random.usize(1..=4));
+    let shared = store.clone();
+    let max_create = random.usize(1..=4);
     let connect = move || {
         let state = shared.lock().unwrap();
         if Instant::now() < state.down_until {
@@ -92,11 +94,15 @@ fn run_pool(seed: u64) -> [usize; 2] {
         .max_pending(random.usize(20..200))
         .protect_tick(random.bool());
     let mut pool = ThreadPool::with_resource(config, connect).unwrap();
-    let (mut accepted, mut reports) = (Vec::<Write>::new(), Reports::default());
+    let mut accepted = Vec::<Write>::new();
+    let mut reports = Reports::default();
     for _ in 0..random.usize(..150) {
-        let (kind, first_key) = (random.u8(..6), random.u64(..KEY_COUNT));
-        let keys =
-            [first_key].into_iter().chain((kind == 0).then(|| random.u64(..KEY_COUNT))).collect();
+        let kind = random.u8(..6);
+        let first_key = random.u64(..KEY_COUNT);
+        let mut keys = vec![first_key];
+        if kind == 0 {
+            keys.push(random.u64(..KEY_COUNT));
+        }
         let write = Write { number: accepted.len(), keys, is_snapshot: kind >= 3 };
         let priority = [Priority::Low, Priority::Normal, Priority::High][random.usize(..3)];
         let options = with_priority(priority).keys(write.keys.iter().copied());
@@ -110,7 +116,9 @@ fn run_pool(seed: u64) -> [usize; 2] {
             Err(failure) if failure.is_superseded() => reports.superseded.push(failure.data.number),
             Err(failure) => reports.failed.push(failure.data),
         });
-        accepted.extend(pool.add_task_with(task, options).ok().map(|()| write));
+        if pool.add_task_with(task, options).is_ok() {
+            accepted.push(write);
+        }
         match random.u8(..30) {
             0 => thread::sleep(Duration::from_micros(300)),
             1..4 => drop(pool.tick(&mut reports)),
@@ -121,7 +129,10 @@ fn run_pool(seed: u64) -> [usize; 2] {
 
     // A write that was still running is named with its keys, and precedes the reported ones.
     let mut late = Reports::default();
-    wait_until(|| (pool.tick(&mut late), pool.stats().pending_tasks == 0).1);
+    wait_until(|| {
+        pool.tick(&mut late);
+        pool.stats().pending_tasks == 0
+    });
     for write in &late.failed {
         assert!(
             report

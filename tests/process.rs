@@ -27,8 +27,8 @@ fn count_parks(name: &str) -> Vec<u64> {
 #[test]
 fn an_idle_pool_and_an_idle_queue_never_wake() {
     let _guard = lock_process();
-    let (mut pool, queue) =
-        (Pool::new(Config::default().thread_name("idle")).unwrap(), CheckQueue::new(2, 8).unwrap());
+    let mut pool = Pool::new(Config::default().thread_name("idle")).unwrap();
+    let queue = CheckQueue::new(2, 8).unwrap();
     let token = CancelToken::new();
     run_round(&queue, [|| Ok::<_, ()>(()); 100]).unwrap();
     pool.add_task_with(make_empty_task(0), TaskOptions::new().delay(HOUR).cancel_on(&token))
@@ -53,7 +53,8 @@ fn an_idle_pool_and_an_idle_queue_never_wake() {
 #[test]
 fn an_idle_pool_wakes_for_a_delay_a_deadline_and_a_cancellation() {
     let _guard = lock_process();
-    let (pool, token) = (Pool::new(make_config().thread_name("rest")).unwrap(), CancelToken::new());
+    let pool = Pool::new(make_config().thread_name("rest")).unwrap();
+    let token = CancelToken::new();
     // The supervisor of a pool in use comes round anyway, and would hide a missing call.
     let wait_until_idle = || {
         wait_until(|| {
@@ -98,13 +99,19 @@ fn a_trickle_of_tasks_costs_about_one_wake_up_each() {
 #[test]
 fn no_thread_outlives_its_pool_or_queue() {
     let _guard = lock_process();
-    let (pool, latch) = (Pool::new(make_config().thread_name("brief")).unwrap(), Latch::default());
+    let pool = Pool::new(make_config().thread_name("brief")).unwrap();
+    let latch = Latch::default();
     let queue = CheckQueue::new(3, 8).unwrap();
     let exits = Counter::default();
     thread_local!(static EXIT: std::cell::Cell<Option<Box<dyn Send>>> = const { std::cell::Cell::new(None) });
     for _ in 0..8 {
-        let (wait, exit) = (latch.make_waiter(), exits.make_drop_guard());
-        pool.add_task(task(move || (EXIT.set(Some(Box::new(exit))), wait()))).unwrap();
+        let wait = latch.make_waiter();
+        let exit = exits.make_drop_guard();
+        pool.add_task(task(move || {
+            EXIT.set(Some(Box::new(exit)));
+            wait();
+        }))
+        .unwrap();
     }
     latch.wait_for_arrivals(8);
     wait_until(|| (count_parks("brief").len(), count_parks("checkqueue").len()) == (9, 3));
@@ -128,8 +135,9 @@ fn workers_carry_on_under_a_limit_that_refuses_threads_and_grow_once_it_lifts() 
     const STACK: usize = 512 << 20;
     let _guard = lock_process();
     find_log_lines("");
-    let (mut pool, first, second) =
-        (Pool::new(make_config().stack_size(STACK)).unwrap(), Latch::default(), Latch::default());
+    let mut pool = Pool::new(make_config().stack_size(STACK)).unwrap();
+    let first = Latch::default();
+    let second = Latch::default();
     pool.add_task(make_task(0, first.make_waiter())).unwrap();
     first.wait_for_arrivals(1);
 
@@ -152,8 +160,8 @@ fn workers_carry_on_under_a_limit_that_refuses_threads_and_grow_once_it_lifts() 
 fn the_supervisor_sleeps_between_attempts_to_start_a_worker() {
     let _guard = lock_process();
     let attempts = Counter::default();
-    let (counted, config) =
-        (attempts.clone(), make_config().init_create(0).pre_create(1).thread_name("outage"));
+    let counted = attempts.clone();
+    let config = make_config().init_create(0).pre_create(1).thread_name("outage");
     let pool =
         tickpool::ThreadPool::<(), ()>::with_resource(config, move || Err(counted.increment()))
             .unwrap();

@@ -19,7 +19,8 @@ enum Symptom {
 
 /// The table's conditions, with "long" as half a second and "many" as 32.
 fn find_symptoms(pool: &Pool) -> Vec<Symptom> {
-    let (stats, long) = (pool.stats(), millis(500));
+    let stats = pool.stats();
+    let long = millis(500);
     let is_saturated = stats.busy_threads == pool.config().max_create;
     let is_retrying =
         stats.waiting.delay > 0 && pool.stats_by_name().iter().any(|row| row.retry_count > 0);
@@ -48,8 +49,8 @@ fn assert_only_symptom(
     mut add_tasks: impl FnMut(&Pool, u64),
 ) -> Pool {
     find_log_lines("");
-    let (mut pool, mut tick) =
-        (Pool::new(Config::default().thread_name(name).slow_task(millis(500))).unwrap(), 0);
+    let mut pool = Pool::new(Config::default().thread_name(name).slow_task(millis(500))).unwrap();
+    let mut tick = 0;
     wait_until(|| {
         add_tasks(&pool, tick);
         thread::sleep(millis(20));
@@ -70,8 +71,9 @@ fn a_slow_task_leads_the_statistics_by_name() {
     let _guard = lock_process();
     let pool = assert_only_symptom("slow query", Symptom::SlowTask, |pool, tick| {
         pool.add_tasks((0..4).map(|_| task(|| thread::sleep(millis(1))).named("load"))).unwrap();
-        (tick == 0)
-            .then(|| pool.add_task(task(|| thread::sleep(millis(900))).named("ranking")).unwrap());
+        if tick == 0 {
+            pool.add_task(task(|| thread::sleep(millis(900))).named("ranking")).unwrap();
+        }
     });
     assert_eq!(
         pool.stats_by_name().iter().max_by_key(|row| row.max_run_time).unwrap().name,
@@ -96,7 +98,8 @@ fn a_hot_key_is_named_with_its_task_and_the_remedy() {
 
 #[test]
 fn a_stalled_database_shows_while_its_calls_block_or_fail() {
-    let (_guard, latch) = (lock_process(), Latch::default());
+    let _guard = lock_process();
+    let latch = Latch::default();
     let pool = assert_only_symptom("blocked", Symptom::StalledDatabase, |pool, tick| {
         pool.add_task_with(task(latch.make_waiter()), with_key(tick)).unwrap();
     });

@@ -100,7 +100,8 @@ fn racing_producers_never_pass_max_pending() {
     let accepted = Counter::default();
     thread::scope(|scope| {
         for producer in 0..4 {
-            let (pool, accepted) = (&pool, &accepted);
+            let pool = &pool;
+            let accepted = &accepted;
             let make_options = move || {
                 if producer % 2 == 0 {
                     TaskOptions::new()
@@ -125,7 +126,8 @@ fn racing_producers_never_pass_max_pending() {
 #[test]
 fn a_callback_may_pass_max_pending_and_a_task_may_not() {
     let mut pool = Pool::new(make_config().max_pending(1)).unwrap();
-    let (in_task, in_callback) = (pool.submitter(), pool.submitter());
+    let in_task = pool.submitter();
+    let in_callback = pool.submitter();
     let job = task(move || in_task.add_task(make_empty_task(9)).map_err(Refusal::from));
     pool.add_task(job.on_completed(move |_, result| {
         assert_eq!(result, Ok(Err(Refusal::Full)));
@@ -188,7 +190,8 @@ fn a_local_callback_waits_for_its_own_thread() {
 
 #[test]
 fn a_local_callback_is_dropped_on_its_own_thread() {
-    let (owner_thread, drops) = (thread::current().id(), Rc::new(Cell::new(0)));
+    let owner_thread = thread::current().id();
+    let drops = Rc::new(Cell::new(0));
     let add_one = |pool: &ThreadPool| {
         let drops = drops.clone();
         let guard = OnDrop(move || {
@@ -196,8 +199,8 @@ fn a_local_callback_is_dropped_on_its_own_thread() {
         });
         pool.add_task(task(|| ()).on_completed_local(move |(), _| drop(guard))).unwrap();
     };
-    let (first, second) =
-        (ThreadPool::new(make_config()).unwrap(), ThreadPool::new(make_config()).unwrap());
+    let first = ThreadPool::new(make_config()).unwrap();
+    let second = ThreadPool::new(make_config()).unwrap();
     add_one(&first);
     thread::spawn(move || drop(first)).join().unwrap();
     assert_eq!(drops.get(), 0);
@@ -209,7 +212,8 @@ fn a_local_callback_is_dropped_on_its_own_thread() {
 
 #[test]
 fn a_failed_task_with_a_local_callback_waits_for_its_own_thread() {
-    let (mut pool, seen) = (ThreadPool::new(make_config()).unwrap(), Rc::new(Cell::new(None)));
+    let mut pool = ThreadPool::new(make_config()).unwrap();
+    let seen = Rc::new(Cell::new(None));
     let inner = seen.clone();
     let failing = task(|| panic_quietly("elsewhere"));
     pool.add_task(failing.on_completed_local(move |(), result| inner.set(result.err()))).unwrap();
@@ -223,8 +227,8 @@ fn a_failed_task_with_a_local_callback_waits_for_its_own_thread() {
 
 #[test]
 fn the_exemption_of_callbacks_ends_at_twice_max_pending_plus_65536() {
-    let (mut source, stalled) =
-        (make_deterministic_pool(), Pool::deterministic(make_config().max_pending(1000)).unwrap());
+    let mut source = make_deterministic_pool();
+    let stalled = Pool::deterministic(make_config().max_pending(1000)).unwrap();
     let submitter = stalled.submitter();
     let flood = move |_: &mut Outcomes, _| while submitter.add_task(task(|| ())).is_ok() {};
     source.add_task(task(|| ()).on_completed(flood)).unwrap();

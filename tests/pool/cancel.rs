@@ -10,7 +10,9 @@ use crate::support::*;
 
 #[test]
 fn waiting_tasks_are_cancelled_promptly_even_while_all_workers_are_blocked() {
-    let (token, other, runs) = (CancelToken::new(), CancelToken::new(), Counter::default());
+    let token = CancelToken::new();
+    let other = CancelToken::new();
+    let runs = Counter::default();
     let mut pools = [(); 2].map(|()| make_blocked_pool(make_config()));
     for (pool, _) in &pools {
         pool.add_task_with(make_empty_task(9), TaskOptions::new().key(1).cancel_on(&other))
@@ -44,7 +46,8 @@ fn waiting_tasks_are_cancelled_promptly_even_while_all_workers_are_blocked() {
 
 #[test]
 fn a_cancelled_autosave_does_not_delay_the_logout_save() {
-    let (mut pool, session) = (make_pool(2), CancelToken::new());
+    let mut pool = make_pool(2);
+    let session = CancelToken::new();
     pool.add_task_with(
         make_empty_task(0),
         TaskOptions::new().key(7).delay(HOUR).cancel_on(&session),
@@ -59,16 +62,20 @@ fn a_cancelled_autosave_does_not_delay_the_logout_save() {
 
 #[test]
 fn a_running_task_can_ask_and_its_result_is_delivered() {
-    let (pool, token, latch) = (make_pool(1), CancelToken::new(), Latch::default());
+    let pool = make_pool(1);
+    let token = CancelToken::new();
+    let latch = Latch::default();
     let wait = latch.make_waiter();
     let asks = task_with_worker(|worker: &mut Worker| {
-        (worker.is_cancelled(), wait(), worker.is_cancelled())
+        let was_cancelled = worker.is_cancelled();
+        wait();
+        (was_cancelled, worker.is_cancelled())
     });
     let answers = pool.spawn_with(asks, TaskOptions::new().cancel_on(&token)).unwrap();
     latch.wait_for_arrivals(1);
     token.cancel();
     latch.open();
-    assert_eq!(answers.wait(), Ok((false, (), true)));
+    assert_eq!(answers.wait(), Ok((false, true)));
     let next = task_with_worker(|worker: &mut Worker| worker.is_cancelled());
     assert_eq!(pool.spawn(next).unwrap().wait(), Ok(false));
 }
@@ -77,7 +84,8 @@ fn a_running_task_can_ask_and_its_result_is_delivered() {
 fn a_cancel_that_races_the_start_gives_one_outcome() {
     let mut pool = make_pool(4);
     for _ in 0..500 {
-        let (token, runs) = (CancelToken::new(), Counter::default());
+        let token = CancelToken::new();
+        let runs = Counter::default();
         thread::scope(|scope| {
             scope.spawn(|| token.cancel());
             (0..8).for_each(|n| {
@@ -125,7 +133,8 @@ fn a_deadline_from_before_the_pool_has_passed() {
 
 #[test]
 fn a_retry_keeps_its_token_and_its_deadline() {
-    let (mut pool, token) = (make_deterministic_pool(), CancelToken::new());
+    let mut pool = make_deterministic_pool();
+    let token = CancelToken::new();
     let retry = [TaskState::RetryAfter(2 * HOUR)];
     pool.add_task_with(make_scripted(0, retry), TaskOptions::new().key(1).cancel_on(&token))
         .unwrap();
@@ -141,7 +150,8 @@ fn a_retry_keeps_its_token_and_its_deadline() {
 
 #[test]
 fn tasks_of_one_key_that_are_cancelled_together_fail_in_order() {
-    let ((mut pool, latch), token) = (make_blocked_pool(make_config()), CancelToken::new());
+    let (mut pool, latch) = make_blocked_pool(make_config());
+    let token = CancelToken::new();
     (0..3).for_each(|n| {
         pool.add_task_with(make_empty_task(n), TaskOptions::new().key(1).cancel_on(&token)).unwrap()
     });
@@ -154,7 +164,8 @@ fn tasks_of_one_key_that_are_cancelled_together_fail_in_order() {
 #[test]
 fn a_cancelled_task_leaves_no_worker_looking_for_it() {
     let brief = make_config().init_create(0).timeout(Duration::from_millis(1));
-    let ((mut pool, latch), token) = (make_blocked_pool(brief), CancelToken::new());
+    let (mut pool, latch) = make_blocked_pool(brief);
+    let token = CancelToken::new();
     pool.add_task_with(make_empty_task(0), TaskOptions::new().key(1).cancel_on(&token)).unwrap();
     pool.add_task_with(make_empty_task(1), TaskOptions::new().key(1)).unwrap();
     wait_until(|| pool.stats().held_tasks == 1);
@@ -168,11 +179,9 @@ fn a_cancelled_task_leaves_no_worker_looking_for_it() {
 #[test]
 fn a_slow_destructor_or_logger_delays_no_timer() {
     find_log_lines("");
-    let (pool, token, latch) = (
-        Pool::new(make_config().init_create(0).thread_name("timers")).unwrap(),
-        CancelToken::new(),
-        Latch::default(),
-    );
+    let pool = Pool::new(make_config().init_create(0).thread_name("timers")).unwrap();
+    let token = CancelToken::new();
+    let latch = Latch::default();
     pool.reconfigure(pool.config().thread_name(LOGGER_BLOCK_TEXT)).unwrap();
     let spawn_delayed = |_| {
         let latch = latch.clone();
@@ -203,10 +212,12 @@ fn a_slow_destructor_or_logger_delays_no_timer() {
 
 #[test]
 fn cancelled_tasks_with_a_slow_destructor_do_not_accumulate() {
-    let (pool, token, latch) =
-        (Pool::new(make_config().max_pending(100)).unwrap(), CancelToken::new(), Latch::default());
+    let pool = Pool::new(make_config().max_pending(100)).unwrap();
+    let token = CancelToken::new();
+    let latch = Latch::default();
     token.cancel();
-    let (options, dropped) = (|| TaskOptions::new().cancel_on(&token), Counter::default());
+    let options = || TaskOptions::new().cancel_on(&token);
+    let dropped = Counter::default();
     let blocker = latch.clone();
     let slow = OnDrop(move || blocker.wait());
     pool.spawn_with(task(move || drop(slow)), options()).unwrap();

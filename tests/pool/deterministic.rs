@@ -73,7 +73,8 @@ fn a_long_key_queue_ends_in_a_shutdown_as_it_does_with_threads() {
 
 #[test]
 fn tasks_run_and_are_presented_in_separate_steps() {
-    let (mut pool, mut outcomes) = (make_deterministic_pool(), Outcomes::new());
+    let mut pool = make_deterministic_pool();
+    let mut outcomes = Outcomes::new();
     pool.add_tasks((0..3).map(make_empty_task)).unwrap();
     assert_eq!((pool.present_results(&mut outcomes).presented, pool.run_next_task()), (0, true));
     assert_eq!((pool.present_results(&mut outcomes).presented, pool.run_tasks()), (1, 2));

@@ -72,7 +72,8 @@ fn a_task_that_panics_when_dropped_has_ended_once() {
             TaskState::Completed
         }
     }
-    let (mut pool, mut outcomes) = (make_pool(1), Outcomes::new());
+    let mut pool = make_pool(1);
+    let mut outcomes = Outcomes::new();
     pool.add_task(PanicsOnDrop(make_panicking_guard())).unwrap();
     wait_until(|| pool.stats().finished_tasks == 1);
     assert_eq!(catch_panic_message(|| pool.tick(&mut outcomes)), "in drop");
@@ -88,7 +89,8 @@ fn a_task_that_panics_when_dropped_has_ended_once() {
 
 #[test]
 fn drops_that_panic_away_from_the_tick_are_contained() {
-    let ((mut pool, latch), token) = (make_blocked_pool(make_config()), CancelToken::new());
+    let (mut pool, latch) = make_blocked_pool(make_config());
+    let token = CancelToken::new();
     drop(pool.spawn(task(make_panicking_guard)).unwrap());
     let capture = make_panicking_guard();
     let cancelled =
@@ -109,7 +111,8 @@ fn drops_that_panic_away_from_the_tick_are_contained() {
 
 #[test]
 fn a_panicking_waker_disturbs_nothing() {
-    let (mut pool, wakes) = (make_pool(1), Counter::default());
+    let mut pool = make_pool(1);
+    let wakes = Counter::default();
     pool.on_ready(|| panic_quietly("in the waker"));
     pool.on_ready(wakes.make_incrementer());
     pool.add_task(make_empty_task(0)).unwrap();

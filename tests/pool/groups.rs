@@ -13,7 +13,9 @@ fn in_group(group: &TaskGroup) -> TaskOptions {
 
 #[test]
 fn a_task_that_waits_for_its_group_holds_no_worker_and_starts_by_priority() {
-    let (mut pool, latch, group) = (make_pool(2), Latch::default(), TaskGroup::with_max_running(1));
+    let mut pool = make_pool(2);
+    let latch = Latch::default();
+    let group = TaskGroup::with_max_running(1);
     pool.add_task_with(make_task(0, latch.make_waiter()), in_group(&group)).unwrap();
     latch.wait_for_arrivals(1);
     for (number, priority) in
@@ -31,11 +33,13 @@ fn a_task_that_waits_for_its_group_holds_no_worker_and_starts_by_priority() {
 
 #[test]
 fn the_limit_is_reached_and_holds_across_pools() {
-    let (group, running_count, latch) =
-        (TaskGroup::with_max_running(3), Arc::new(AtomicUsize::new(0)), Latch::default());
+    let group = TaskGroup::with_max_running(3);
+    let running_count = Arc::new(AtomicUsize::new(0));
+    let latch = Latch::default();
     let mut pools = [make_pool(8), make_pool(8)];
     for number in 0..2000 {
-        let (running_count, wait) = (running_count.clone(), latch.make_waiter());
+        let running_count = running_count.clone();
+        let wait = latch.make_waiter();
         let counted = make_task(number, move || {
             assert!(running_count.fetch_add(1, SeqCst) < 3);
             wait();
@@ -55,8 +59,9 @@ fn the_limit_is_reached_and_holds_across_pools() {
 
 #[test]
 fn no_permit_is_lost_to_a_cancellation_a_panic_or_a_stopped_pool() {
-    let (group, token, latch) =
-        (TaskGroup::with_max_running(1), CancelToken::new(), Latch::default());
+    let group = TaskGroup::with_max_running(1);
+    let token = CancelToken::new();
+    let latch = Latch::default();
     let [mut first, mut second] = [make_pool(2), make_pool(2)];
     let wait = latch.make_waiter();
     first
@@ -85,8 +90,8 @@ fn no_permit_is_lost_to_a_cancellation_a_panic_or_a_stopped_pool() {
 
 #[test]
 fn a_group_without_a_limit_counts_accepted_tasks_only() {
-    let (mut pool, group) =
-        (Pool::deterministic(make_config().max_pending(2)).unwrap(), TaskGroup::new());
+    let mut pool = Pool::deterministic(make_config().max_pending(2)).unwrap();
+    let group = TaskGroup::new();
     let accepted_count = (0..5)
         .filter(|&n| pool.add_task_with(make_empty_task(n), in_group(&group)).is_ok())
         .count();
@@ -96,8 +101,10 @@ fn a_group_without_a_limit_counts_accepted_tasks_only() {
 
 #[test]
 fn a_pool_with_no_free_worker_passes_its_permit_on() {
-    let (first, second) = (make_pool(2), make_pool(1));
-    let (latch, group) = (Latch::default(), TaskGroup::with_max_running(1));
+    let first = make_pool(2);
+    let second = make_pool(1);
+    let latch = Latch::default();
+    let group = TaskGroup::with_max_running(1);
     first.spawn_with(task(latch.make_waiter()), in_group(&group)).unwrap();
     latch.wait_for_arrivals(1);
     let in_second = second.spawn_with(task(|| 2), in_group(&group)).unwrap();
@@ -112,7 +119,8 @@ fn a_pool_with_no_free_worker_passes_its_permit_on() {
 
 #[test]
 fn a_task_of_low_priority_that_can_get_no_worker_holds_no_permit() {
-    let (pool, group) = (make_pool(2), TaskGroup::with_max_running(1));
+    let pool = make_pool(2);
+    let group = TaskGroup::with_max_running(1);
     let [holder, blocker] = [Latch::default(), Latch::default()];
     pool.spawn_with(task(holder.make_waiter()), in_group(&group)).unwrap();
     holder.wait_for_arrivals(1);
@@ -130,8 +138,11 @@ fn a_task_of_low_priority_that_can_get_no_worker_holds_no_permit() {
 
 #[test]
 fn permit_holders_start_in_order_on_one_worker() {
-    let (mut pool, latch, group) = (make_pool(2), Latch::default(), TaskGroup::with_max_running(2));
-    let (other_pool, holders) = (make_pool(2), Latch::default());
+    let mut pool = make_pool(2);
+    let latch = Latch::default();
+    let group = TaskGroup::with_max_running(2);
+    let other_pool = make_pool(2);
+    let holders = Latch::default();
     pool.add_task(task(latch.make_waiter())).unwrap();
     for _ in 0..2 {
         other_pool.add_task_with(task(holders.make_waiter()), in_group(&group)).unwrap();
@@ -146,8 +157,9 @@ fn permit_holders_start_in_order_on_one_worker() {
 
 #[test]
 fn a_pool_that_is_busy_with_long_tasks_still_gets_a_permit() {
-    let (mut first, mut second, group) =
-        (make_pool(1), make_pool(1), TaskGroup::with_max_running(1));
+    let mut first = make_pool(1);
+    let mut second = make_pool(1);
+    let group = TaskGroup::with_max_running(1);
     let make_sleep = |duration| task(move || std::thread::sleep(millis(duration)));
     (0..20_000).for_each(|_| first.add_task_with(make_sleep(5), in_group(&group)).unwrap());
     let other_group = TaskGroup::with_max_running(1);

@@ -9,8 +9,8 @@ use crate::support::*;
 #[test]
 fn a_handle_is_polled_or_waited_on() {
     let (pool, latch) = make_blocked_pool(make_config());
-    let (mut polled, mut waited) =
-        (pool.spawn(task(|| 1)).unwrap(), pool.spawn(task(|| 2)).unwrap());
+    let mut polled = pool.spawn(task(|| 1)).unwrap();
+    let mut waited = pool.spawn(task(|| 2)).unwrap();
     assert_eq!((polled.try_take(), waited.wait_timeout(Duration::ZERO)), (None, None));
     assert_eq!(waited.wait_timeout(Duration::from_millis(2)), None);
     latch.open();
@@ -44,7 +44,8 @@ fn a_handle_releases_its_key_and_its_capacity_on_the_worker() {
 
 #[test]
 fn results_whose_handles_are_dropped_are_freed() {
-    let (pool, drops) = (make_pool(2), Counter::default());
+    let pool = make_pool(2);
+    let drops = Counter::default();
     for _ in 0..100_000 {
         let result = drops.make_drop_guard();
         drop(pool.spawn(task(move || result)).unwrap());
@@ -72,12 +73,15 @@ fn a_panic_whose_handle_is_gone_is_logged() {
 #[test]
 fn the_wait_that_would_complete_a_deadlock_returns_an_error() {
     for priority in [Priority::Normal, Priority::Low] {
-        let (pool, latch) = (make_pool(4), Latch::default());
+        let pool = make_pool(4);
+        let latch = Latch::default();
         let worker_count = if priority == Priority::Low { 3 } else { 4 };
         let parents = Vec::from_fn(worker_count, |_| {
-            let (inner, wait) = (pool.submitter(), latch.make_waiter());
+            let inner = pool.submitter();
+            let wait = latch.make_waiter();
             let parent = task(move || {
-                (wait(), inner.spawn_with(task(|| ()), with_priority(priority)).unwrap().wait()).1
+                wait();
+                inner.spawn_with(task(|| ()), with_priority(priority)).unwrap().wait()
             });
             pool.spawn_with(parent, with_priority(priority)).unwrap()
         });

@@ -12,7 +12,8 @@ fn saves_of_one_player_keep_their_order_and_never_overlap() {
     let mut pool = make_pool(8);
     let players: Arc<[Mutex<u32>; 5]> = Arc::default();
     for number in 0..2000 {
-        let (players, player) = (players.clone(), number % 5);
+        let players = players.clone();
+        let player = number % 5;
         let save = make_task(number, move || {
             let mut version = players[player as usize].try_lock().unwrap();
             assert_eq!(*version, number / 5);
@@ -94,10 +95,12 @@ fn a_task_that_releases_its_key_early_and_continues_goes_to_the_back_of_its_queu
 
 #[test]
 fn trades_in_any_key_order_exclude_each_other_and_never_deadlock() {
-    let (mut pool, mut random) = (make_pool(8), fastrand::Rng::with_seed(1));
+    let mut pool = make_pool(8);
+    let mut random = fastrand::Rng::with_seed(1);
     let last_trades: Arc<[Mutex<u32>; 6]> = Arc::default();
     for number in 1..=3000 {
-        let (last_trades, keys) = (last_trades.clone(), [(); 3].map(|()| random.u64(..6)));
+        let last_trades = last_trades.clone();
+        let keys = [(); 3].map(|()| random.u64(..6));
         let trade = make_task(number, move || {
             let players = (0..6).filter(|player| keys.contains(player));
             let guards: Vec<_> =
@@ -113,8 +116,8 @@ fn trades_in_any_key_order_exclude_each_other_and_never_deadlock() {
 
 #[test]
 fn a_cancelled_trade_releases_the_keys_that_it_has_acquired_and_a_refused_one_acquires_none() {
-    let (mut pool, token) =
-        (Pool::deterministic(make_config().max_pending(3)).unwrap(), CancelToken::new());
+    let mut pool = Pool::deterministic(make_config().max_pending(3)).unwrap();
+    let token = CancelToken::new();
     pool.add_task_with(make_empty_task(0), with_key(1).delay(HOUR)).unwrap();
     pool.add_task_with(make_empty_task(1), TaskOptions::new().keys([2, 1, 2]).cancel_on(&token))
         .unwrap();
@@ -132,7 +135,8 @@ fn a_task_inherits_the_priority_of_those_that_wait_for_its_keys() {
     let mut pool = make_deterministic_pool();
     pool.add_tasks((100..6100).map(make_empty_task)).unwrap();
     for player in 0..10 {
-        let (key, number) = (u64::from(player), 3 * player);
+        let key = u64::from(player);
+        let number = 3 * player;
         pool.add_task_with(make_empty_task(number), with_priority(Priority::Low).key(100 + key))
             .unwrap();
         pool.add_task_with(
@@ -148,7 +152,8 @@ fn a_task_inherits_the_priority_of_those_that_wait_for_its_keys() {
 
 #[test]
 fn low_priority_tasks_never_hold_the_last_worker() {
-    let (mut pool, latch) = (make_pool(8), Latch::default());
+    let mut pool = make_pool(8);
+    let latch = Latch::default();
     (0..8).for_each(|n| {
         pool.add_task_with(make_task(n, latch.make_waiter()), with_priority(Priority::Low)).unwrap()
     });

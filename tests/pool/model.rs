@@ -69,13 +69,15 @@ impl Scenario {
 
     /// What ends at each step. A step adds, cancels, and ticks.
     fn predict_outcomes(&self) -> Vec<Outcomes> {
-        let (mut waiting, mut steps) = (Vec::<Plan>::new(), Vec::new());
+        let mut waiting = Vec::<Plan>::new();
+        let mut steps = Vec::new();
         for now in 0.. {
             if now >= STEPS && waiting.is_empty() {
                 break;
             }
             waiting.extend(self.added.get(now as usize).into_iter().flatten().cloned());
-            let (mut outcomes, mut keys_in_use) = (Outcomes::new(), Vec::<u64>::new());
+            let mut outcomes = Outcomes::new();
+            let mut keys_in_use = Vec::<u64>::new();
             waiting.retain_mut(|plan| {
                 let outcome = if plan.token.is_some_and(|token| self.cancelled_at[token] <= now) {
                     Err(TaskError::Cancelled)
@@ -107,7 +109,8 @@ impl Scenario {
     }
 
     fn run_steps(&self, pool: &mut Pool, steps: usize, advance: impl Fn(&Pool)) -> Vec<Outcomes> {
-        let (tokens, start) = ([(); 4].map(|()| CancelToken::new()), pool.now());
+        let tokens = [(); 4].map(|()| CancelToken::new());
+        let start = pool.now();
         let group = TaskGroup::with_max_running(1);
         let step = |now: u32| {
             for plan in self.added.get(now as usize).into_iter().flatten() {
@@ -117,19 +120,19 @@ impl Scenario {
                 if plan.is_in_group {
                     options = options.group(&group);
                 }
-                options = plan
-                    .deadline
-                    .into_iter()
-                    .fold(options, |it, at| it.deadline(start + STEP * at));
-                options =
-                    plan.token.into_iter().fold(options, |it, token| it.cancel_on(&tokens[token]));
+                if let Some(deadline) = plan.deadline {
+                    options = options.deadline(start + STEP * deadline);
+                }
+                if let Some(token) = plan.token {
+                    options = options.cancel_on(&tokens[token]);
+                }
                 pool.add_task_with(plan.clone(), options).unwrap();
             }
-            tokens
-                .iter()
-                .zip(self.cancelled_at)
-                .filter(|token| token.1 == now)
-                .for_each(|token| token.0.cancel());
+            for (token, cancelled_at) in tokens.iter().zip(self.cancelled_at) {
+                if cancelled_at == now {
+                    token.cancel();
+                }
+            }
             let outcomes = tick_once(pool);
             advance(pool);
             outcomes
@@ -186,7 +189,8 @@ fn a_deterministic_pool_ends_each_task_when_and_how_the_model_says() {
 #[test]
 fn a_threaded_pool_gives_each_task_one_possible_outcome_in_key_order() {
     for seed in 0..40 {
-        let (scenario, mut pool) = (Scenario::new(seed), make_pool(4));
+        let scenario = Scenario::new(seed);
+        let mut pool = make_pool(4);
         let mut outcomes =
             scenario.run_steps(&mut pool, STEPS as usize, |_| std::thread::yield_now()).concat();
         outcomes.extend(shut_down_pool(&mut pool));

@@ -84,7 +84,8 @@ fn percentiles_tell_waiting_from_running() {
         pool.advance(Duration::from_millis(millis));
         tick_once(&mut pool);
     }
-    let (wait, run) = (pool.stats().queue_wait, pool.stats().run_time);
+    let wait = pool.stats().queue_wait;
+    let run = pool.stats().run_time;
     for (estimate, millis) in [(wait.p50, 50.0), (wait.p90, 90.0), (wait.p99, 99.0)] {
         assert!((0.87..1.13).contains(&(estimate.as_secs_f64() * 1e3 / millis)), "{wait:?}");
     }
@@ -124,8 +125,12 @@ fn stats_by_name_are_exact_sorted_by_cost_and_include_budgeted_callbacks() {
     let clock = ManualClock::new();
     let mut pool = Pool::deterministic_with_clock(make_config(), &clock).unwrap();
     let add_task = |name, run_millis, callback_millis| {
-        let (on_worker, on_main) = (clock.clone(), clock.clone());
-        let work = task(move || (on_worker.advance(millis(run_millis)), assert_ne!(run_millis, 2)));
+        let on_worker = clock.clone();
+        let on_main = clock.clone();
+        let work = task(move || {
+            on_worker.advance(millis(run_millis));
+            assert_ne!(run_millis, 2);
+        });
         pool.add_task(
             work.named(name).on_completed(move |_, _| on_main.advance(millis(callback_millis))),
         )
@@ -176,7 +181,9 @@ fn names_beyond_the_limit_share_one_row() {
 
 #[test]
 fn waiting_tasks_are_counted_by_cause_and_the_longest_key_queues_are_listed() {
-    let (mut pool, group, latch) = (make_pool(1), TaskGroup::with_max_running(1), Latch::default());
+    let mut pool = make_pool(1);
+    let group = TaskGroup::with_max_running(1);
+    let latch = Latch::default();
     let other_pool = make_pool(1);
     other_pool.add_task_with(task(latch.make_waiter()), TaskOptions::new().group(&group)).unwrap();
     latch.wait_for_arrivals(1);
@@ -221,9 +228,11 @@ fn every_slow_task_is_reported_or_counted() {
 fn a_factory_that_hangs_is_shown_and_warned_of() {
     find_log_lines("");
     let latch = Latch::default();
-    let (hanging, config) = (latch.clone(), make_config().init_create(0).thread_name("connecting"));
+    let hanging = latch.clone();
+    let config = make_config().init_create(0).thread_name("connecting");
     let pool = tickpool::ThreadPool::<(), ()>::with_resource(config, move || {
-        (hanging.wait(), Ok::<_, String>(())).1
+        hanging.wait();
+        Ok::<_, String>(())
     })
     .unwrap();
     pool.add_tasks((0..20).map(|_| task(|| ()))).unwrap();

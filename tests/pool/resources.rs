@@ -27,7 +27,8 @@ impl Drop for Connection {
 fn factory(
     failing: std::ops::Range<usize>,
 ) -> (impl Fn() -> Result<Connection, String> + Send + Sync, Counter, Counter) {
-    let (calls, closings) = (Counter::default(), Counter::default());
+    let calls = Counter::default();
+    let closings = Counter::default();
     let counts = (calls.clone(), closings.clone());
     let connect = move || match calls.increment() {
         serial if failing.contains(&serial) && serial % 3 == 2 => panic_quietly("no driver"),
@@ -83,8 +84,8 @@ fn a_failure_at_the_start_is_the_constructors_error() {
 fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
     find_log_lines("");
     let config = make_config().pre_create(1).thread_name("flaky");
-    let (pool, latch) =
-        (ThreadPool::<(), _>::with_resource(config, factory(1..5).0).unwrap(), Latch::default());
+    let pool = ThreadPool::<(), _>::with_resource(config, factory(1..5).0).unwrap();
+    let latch = Latch::default();
     pool.add_task(task(latch.make_waiter())).unwrap();
     latch.wait_for_arrivals(1);
     assert_eq!(
@@ -100,9 +101,15 @@ fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
 
 #[test]
 fn a_slow_factory_does_not_stop_growth() {
-    let (calls, latch) = (Counter::default(), Latch::default());
+    let calls = Counter::default();
+    let latch = Latch::default();
     let stuck = latch.clone();
-    let connect = move || Ok::<_, String>((calls.increment() == 0).then(|| stuck.wait()));
+    let connect = move || {
+        if calls.increment() == 0 {
+            stuck.wait();
+        }
+        Ok::<_, String>(())
+    };
     let pool =
         ThreadPool::<(), _>::with_resource(make_config().init_create(0).pre_create(1), connect)
             .unwrap();
@@ -113,10 +120,12 @@ fn a_slow_factory_does_not_stop_growth() {
 #[test]
 fn it_is_rebuilt_after_a_panic_and_on_request() {
     for is_deterministic in [false, true] {
-        let ((connect, _, closings), config) = (factory(3..4), make_config().max_create(1));
-        let mut pool = match is_deterministic {
-            true => ThreadPool::<Outcomes, _>::deterministic_with_resource(config, connect),
-            false => ThreadPool::with_resource(config, connect),
+        let (connect, _, closings) = factory(3..4);
+        let config = make_config().max_create(1);
+        let mut pool = if is_deterministic {
+            ThreadPool::<Outcomes, _>::deterministic_with_resource(config, connect)
+        } else {
+            ThreadPool::with_resource(config, connect)
         }
         .unwrap();
         let steps: [fn(&mut Worker<Connection>); 6] = [
@@ -128,8 +137,11 @@ fn it_is_rebuilt_after_a_panic_and_on_request() {
             |_| (),
         ];
         let handles = steps.map(|step| {
-            pool.spawn(task_with_worker(move |worker| (step(worker), get_serial(worker)).1))
-                .unwrap()
+            pool.spawn(task_with_worker(move |worker| {
+                step(worker);
+                get_serial(worker)
+            }))
+            .unwrap()
         });
         shut_down_pool(&mut pool);
         assert_eq!(
@@ -160,7 +172,8 @@ fn a_factory_that_never_works_hangs_neither_shutdown_nor_drop() {
 
 #[test]
 fn a_dropped_pool_retries_its_factory_until_it_works() {
-    let (run_count, available_at) = (Counter::default(), std::time::Instant::now() + millis(200));
+    let run_count = Counter::default();
+    let available_at = std::time::Instant::now() + millis(200);
     let connect = move || (std::time::Instant::now() >= available_at).ok_or("connection refused");
     let pool = ThreadPool::<(), ()>::with_resource(make_config().init_create(0), connect).unwrap();
     pool.add_tasks((0..100).map(|_| task(run_count.make_incrementer()))).unwrap();
@@ -170,14 +183,21 @@ fn a_dropped_pool_retries_its_factory_until_it_works() {
 
 #[test]
 fn a_resource_whose_drop_blocks_is_named_in_the_report_and_the_others_are_closed() {
-    let (latch, drop_count) = (Latch::default(), Counter::default());
-    let (blocker, counter) = (latch.clone(), drop_count.clone());
+    let latch = Latch::default();
+    let drop_count = Counter::default();
+    let blocker = latch.clone();
+    let counter = drop_count.clone();
     let connect = move || {
-        let (blocker, counter) = (blocker.clone(), counter.clone());
+        let blocker = blocker.clone();
+        let counter = counter.clone();
         let is_stuck = thread::current().name() == Some("closing-1");
-        Ok::<_, String>(OnDrop(
-            move || if is_stuck { blocker.wait() } else { _ = counter.increment() },
-        ))
+        Ok::<_, String>(OnDrop(move || {
+            if is_stuck {
+                blocker.wait();
+            } else {
+                counter.increment();
+            }
+        }))
     };
     let config = make_config().init_create(3).thread_name("closing");
     let mut pool = ThreadPool::<(), _>::with_resource(config, connect).unwrap();

@@ -43,7 +43,8 @@ fn the_backlog_of_an_outage_is_bounded_by_the_number_of_players() {
 
 #[test]
 fn only_the_directly_preceding_unstarted_snapshot_of_the_same_name_and_keys_is_replaced() {
-    let (token, deadline) = (CancelToken::new(), std::time::Instant::now() + HOUR);
+    let token = CancelToken::new();
+    let deadline = std::time::Instant::now() + HOUR;
     let cases = [
         (vec![("save", as_snapshot()), ("save", as_snapshot())], 1),
         (vec![("save", as_snapshot().cancel_on(&token)), ("save", as_snapshot())], 1),
@@ -66,7 +67,8 @@ fn only_the_directly_preceding_unstarted_snapshot_of_the_same_name_and_keys_is_r
         ),
     ];
     for (index, (tasks, superseded_count)) in cases.into_iter().enumerate() {
-        let (mut pool, task_count) = (make_deterministic_pool(), tasks.len() as u32);
+        let mut pool = make_deterministic_pool();
+        let task_count = tasks.len() as u32;
         for (number, (name, options)) in (0..).zip(tasks) {
             let record = move |outcomes: &mut Outcomes, result| outcomes.push((number, result));
             pool.add_task_with(task(|| ()).on_completed(record).named(name), options).unwrap();
@@ -88,11 +90,14 @@ fn a_replacement_keeps_its_position_in_a_backlog() {
 
 #[test]
 fn a_retry_needs_no_tick_holds_no_worker_and_is_neither_overtaken_nor_replaced() {
-    let (pool, attempt_count, is_available) =
-        (make_pool(1), Counter::default(), Counter::default());
-    let (attempts, available) = (attempt_count.clone(), is_available.clone());
+    let pool = make_pool(1);
+    let attempt_count = Counter::default();
+    let is_available = Counter::default();
+    let attempts = attempt_count.clone();
+    let available = is_available.clone();
     let write = task_with_retry(POLICY, move |_| {
-        (attempts.increment(), (available.get() > 0).ok_or("down")).1
+        attempts.increment();
+        (available.get() > 0).ok_or("down")
     });
     let first = pool.spawn_with(write.named("save"), as_snapshot()).unwrap();
     wait_until(|| attempt_count.get() >= 2);
@@ -105,8 +110,10 @@ fn a_retry_needs_no_tick_holds_no_worker_and_is_neither_overtaken_nor_replaced()
 
 #[test]
 fn the_back_off_doubles_up_to_its_limit_with_jitter_and_the_last_error_arrives() {
-    let (mut pool, times) = (make_deterministic_pool(), Arc::new(Mutex::new(Vec::new())));
-    let (submitter, attempt_times) = (pool.submitter(), times.clone());
+    let mut pool = make_deterministic_pool();
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let submitter = pool.submitter();
+    let attempt_times = times.clone();
     let write = task_with_retry(POLICY.max_attempts(8), move |_| {
         attempt_times.lock().unwrap().push(submitter.now());
         Err::<(), _>(attempt_times.lock().unwrap().len())
@@ -123,21 +130,36 @@ fn the_back_off_doubles_up_to_its_limit_with_jitter_and_the_last_error_arrives()
 
 #[test]
 fn retries_end_with_a_permanent_error_a_cancellation_or_a_deadline() {
+    #[derive(Clone, Copy, PartialEq)]
+    enum ErrorKind {
+        Permanent,
+        Transient,
+    }
+
     find_log_lines("");
-    let (mut pool, token) = (make_deterministic_pool(), CancelToken::new());
-    let make_write = |is_permanent: bool| {
+    let mut pool = make_deterministic_pool();
+    let token = CancelToken::new();
+    let make_write = |kind: ErrorKind| {
         task_with_retry(POLICY, move |worker: &mut Worker| {
-            is_permanent.then(|| worker.stop_retrying());
+            if kind == ErrorKind::Permanent {
+                worker.stop_retrying();
+            }
             Err::<(), _>("refused")
         })
     };
     let handles = [
-        pool.spawn(make_write(true)),
-        pool.spawn_with(make_write(false), TaskOptions::new().cancel_on(&token)),
-        pool.spawn_with(make_write(false), TaskOptions::new().deadline(pool.now() + millis(1))),
-        pool.spawn_with(make_write(false), TaskOptions::new().cancel_on(&token).delay(HOUR)),
+        pool.spawn(make_write(ErrorKind::Permanent)),
+        pool.spawn_with(make_write(ErrorKind::Transient), TaskOptions::new().cancel_on(&token)),
+        pool.spawn_with(
+            make_write(ErrorKind::Transient),
+            TaskOptions::new().deadline(pool.now() + millis(1)),
+        ),
+        pool.spawn_with(
+            make_write(ErrorKind::Transient),
+            TaskOptions::new().cancel_on(&token).delay(HOUR),
+        ),
     ];
-    pool.add_task(make_write(true).named("unheard retry")).unwrap();
+    pool.add_task(make_write(ErrorKind::Permanent).named("unheard retry")).unwrap();
     tick_once(&mut pool);
     token.cancel();
     pool.advance(millis(1));
@@ -162,7 +184,10 @@ fn a_write_returns_its_data_with_every_kind_of_failure() {
         ("written", 4),
     ] {
         let write = write_with_retry(POLICY, row, |worker, &row| match row {
-            "rejected" => (worker.stop_retrying(), Err("constraint")).1,
+            "rejected" => {
+                worker.stop_retrying();
+                Err("constraint")
+            }
             "panics" => panic_quietly("in the driver"),
             "retried" => Err("down"),
             _ => Ok(()),
@@ -209,12 +234,13 @@ fn a_back_off_that_would_outlast_the_shutdown_or_a_drop_is_shortened() {
         task_with_retry(policy, move |_| (attempt_count.increment() >= 3).ok_or("down"))
     }
     for is_dropped in [false, true] {
-        let (mut pool, attempt_count) = (make_deterministic_pool(), Counter::default());
+        let mut pool = make_deterministic_pool();
+        let attempt_count = Counter::default();
         pool.add_task(make_flaky_write(attempt_count.clone())).unwrap();
         tick_once(&mut pool);
-        assert!(
-            is_dropped || pool.shutdown(&mut Outcomes::new(), Duration::from_secs(5)).is_clean()
-        );
+        if !is_dropped {
+            assert!(pool.shutdown(&mut Outcomes::new(), Duration::from_secs(5)).is_clean());
+        }
         drop(pool);
         assert_eq!(attempt_count.get(), 4);
     }
@@ -222,9 +248,14 @@ fn a_back_off_that_would_outlast_the_shutdown_or_a_drop_is_shortened() {
 
 #[test]
 fn a_running_write_is_not_reported_after_a_later_one_that_was_never_examined() {
-    let (mut pool, latch) = (make_pool(1), Latch::default());
-    let (blocker, submitter) = (latch.clone(), pool.submitter());
-    let first = task_with_retry(POLICY, move |_| (blocker.wait(), Err::<(), _>("busy")).1);
+    let mut pool = make_pool(1);
+    let latch = Latch::default();
+    let blocker = latch.clone();
+    let submitter = pool.submitter();
+    let first = task_with_retry(POLICY, move |_| {
+        blocker.wait();
+        Err::<(), _>("busy")
+    });
     let record = |outcomes: &mut Outcomes, _| outcomes.push((1, Ok(())));
     pool.add_task_with(first.on_completed(record), with_key(7)).unwrap();
     latch.wait_for_arrivals(1);
@@ -241,8 +272,10 @@ fn a_running_write_is_not_reported_after_a_later_one_that_was_never_examined() {
 
 #[test]
 fn a_dropped_deterministic_pool_ends_retries_that_have_no_delay() {
-    let (pool, attempts) = (make_deterministic_pool(), Counter::default());
-    let (policy, counter) = (RetryPolicy::exponential(millis(0), millis(0)), attempts.clone());
+    let pool = make_deterministic_pool();
+    let attempts = Counter::default();
+    let policy = RetryPolicy::exponential(millis(0), millis(0));
+    let counter = attempts.clone();
     pool.add_task(task_with_retry(policy, move |_| Err::<(), _>(counter.increment()))).unwrap();
     drop(pool);
     assert!(attempts.get() > 1);
@@ -250,8 +283,8 @@ fn a_dropped_deterministic_pool_ends_retries_that_have_no_delay() {
 
 #[test]
 fn a_grace_period_returns_the_write_that_is_running_at_the_deadline_in_key_order() {
-    let (mut pool, attempts) =
-        (ThreadPool::<Vec<u32>>::new(make_config()).unwrap(), Counter::default());
+    let mut pool = ThreadPool::<Vec<u32>>::new(make_config()).unwrap();
+    let attempts = Counter::default();
     for number in 0..3 {
         let attempts = attempts.clone();
         let write = write_with_retry(POLICY, number, move |worker, _| {
@@ -265,22 +298,24 @@ fn a_grace_period_returns_the_write_that_is_running_at_the_deadline_in_key_order
         pool.add_task_with(write, with_key(7)).unwrap();
     }
     wait_until(|| attempts.get() == 1);
-    let (timeout, mut unwritten) =
-        (ShutdownTimeout::with_grace_period(Duration::ZERO, TIMEOUT), Vec::new());
+    let timeout = ShutdownTimeout::with_grace_period(Duration::ZERO, TIMEOUT);
+    let mut unwritten = Vec::new();
     let report = shutdown_all(&mut unwritten, timeout, &mut [&mut pool]);
     assert_eq!((unwritten, report.still_running, attempts.get()), (vec![0, 1, 2], vec![], 1));
 }
 
 #[test]
 fn a_grace_period_withholds_no_handle_or_permit_that_a_running_task_waits_for() {
-    let (mut pool, other_pool, latch) = (make_pool(1), make_pool(1), Latch::default());
+    let mut pool = make_pool(1);
+    let other_pool = make_pool(1);
+    let latch = Latch::default();
     let in_group = TaskOptions::new().group(&tickpool::TaskGroup::with_max_running(1));
     other_pool.add_task_with(task(latch.make_waiter()), in_group.clone()).unwrap();
     latch.wait_for_arrivals(1);
     pool.add_task_with(make_empty_task(1), in_group.clone()).unwrap();
-    let child = pool.spawn_with(task(|| ()), in_group.clone()).unwrap();
+    let mut child = pool.spawn_with(task(|| ()), in_group.clone()).unwrap();
     wait_until(|| pool.stats().waiting.group == 2);
-    let (mut outside, mut child) = (other_pool.spawn_with(task(|| ()), in_group).unwrap(), child);
+    let mut outside = other_pool.spawn_with(task(|| ()), in_group).unwrap();
     let parent = make_task(0, move || {
         wait_until(|| child.is_finished());
         assert_eq!(child.try_take(), Some(Err(ShutDown)));
@@ -289,8 +324,8 @@ fn a_grace_period_withholds_no_handle_or_permit_that_a_running_task_waits_for() 
     });
     pool.add_task(parent).unwrap();
     wait_until(|| pool.stats().busy_threads == 1);
-    let (timeout, mut outcomes) =
-        (ShutdownTimeout::with_grace_period(millis(0), Duration::MAX), Vec::new());
+    let timeout = ShutdownTimeout::with_grace_period(millis(0), Duration::MAX);
+    let mut outcomes = Vec::new();
     shutdown_all(&mut outcomes, timeout, &mut [&mut pool]);
     assert_eq!(outcomes, [(0, Ok(())), (1, Err(ShutDown))]);
 }

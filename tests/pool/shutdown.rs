@@ -29,8 +29,13 @@ fn everything_queued_is_run_and_presented() {
 #[test]
 fn follow_ups_are_accepted_and_outside_work_is_not() {
     let (mut pool, latch) = make_blocked_pool(make_config().max_pending(2));
-    let (inner, outer, other_pool) = (pool.submitter(), pool.submitter(), make_pool(1));
-    let chain = task(move || (inner.add_tasks((0..3).map(make_empty_task)).unwrap(), inner).1);
+    let inner = pool.submitter();
+    let outer = pool.submitter();
+    let other_pool = make_pool(1);
+    let chain = task(move || {
+        inner.add_tasks((0..3).map(make_empty_task)).unwrap();
+        inner
+    });
     pool.add_task(
         chain.on_completed(|_, inner| {
             inner.unwrap().add_tasks((3..6).map(make_empty_task)).unwrap()
@@ -101,9 +106,12 @@ fn a_task_that_continues_for_ever_fails_at_the_deadline() {
 
 #[test]
 fn a_task_left_running_outlives_the_pool_and_is_freed() {
-    let (mut pool, latch, drops) = (make_pool(1), Latch::default(), Counter::default());
-    let (submitter, wait, result) =
-        (pool.submitter(), latch.make_waiter(), drops.make_drop_guard());
+    let mut pool = make_pool(1);
+    let latch = Latch::default();
+    let drops = Counter::default();
+    let submitter = pool.submitter();
+    let wait = latch.make_waiter();
+    let result = drops.make_drop_guard();
     let job = task(move || {
         wait();
         assert!(submitter.add_task(make_empty_task(0)).is_err());
@@ -124,7 +132,8 @@ fn a_task_left_running_outlives_the_pool_and_is_freed() {
 fn a_task_that_races_shutdown_ends_or_comes_back() {
     for round in 0..300 {
         let mut pool = make_pool(2);
-        let (submitter, mut outcomes) = (pool.submitter(), Outcomes::new());
+        let submitter = pool.submitter();
+        let mut outcomes = Outcomes::new();
         let options = move |n| {
             if round % 3 == 0 { TaskOptions::new().key(u64::from(n)) } else { TaskOptions::new() }
         };
@@ -161,10 +170,12 @@ fn dropping_runs_every_process_in_key_order_and_frees_every_capture() {
     find_log_lines("");
     for make in [Pool::new, Pool::deterministic] {
         let pool = make(make_config().thread_name("dropped")).unwrap();
-        let (order, drops, survivor) =
-            (Arc::new(Mutex::new(Vec::new())), Counter::default(), pool.submitter());
+        let order = Arc::new(Mutex::new(Vec::new()));
+        let drops = Counter::default();
+        let survivor = pool.submitter();
         for number in 0..50 {
-            let (order, capture) = (order.clone(), drops.make_drop_guard());
+            let order = order.clone();
+            let capture = drops.make_drop_guard();
             let job = task(move || order.lock().unwrap().push(number))
                 .on_completed(move |_, _| drop(capture));
             pool.add_task_with(job, TaskOptions::new().key(1).delay(HOUR * (number % 2))).unwrap();
@@ -186,11 +197,15 @@ fn dropping_finishes_a_chain_and_ends_an_endless_one() {
         runs: Counter,
     ) -> Result<(), Refusal> {
         let inner = submitter.clone();
-        let job = task(move || (runs.increment(), add_repeating_task(inner, pause, runs)));
+        let job = task(move || {
+            runs.increment();
+            add_repeating_task(inner, pause, runs)
+        });
         Ok(submitter.add_task_with(job, TaskOptions::new().delay(pause))?)
     }
     let runs_until_dropped = |pause| {
-        let (pool, runs) = (make_deterministic_pool(), Counter::default());
+        let pool = make_deterministic_pool();
+        let runs = Counter::default();
         add_repeating_task(pool.submitter(), pause, runs.clone()).unwrap();
         drop(pool);
         runs.get()
@@ -202,8 +217,11 @@ fn dropping_finishes_a_chain_and_ends_an_endless_one() {
 #[test]
 fn a_pool_can_be_dropped_or_shut_down_by_its_own_task() {
     for shuts_down in [false, true] {
-        let (pool, runs, latch) = (make_pool(2), Counter::default(), Latch::default());
-        let (submitter, wait) = (pool.submitter(), latch.make_waiter());
+        let pool = make_pool(2);
+        let runs = Counter::default();
+        let latch = Latch::default();
+        let submitter = pool.submitter();
+        let wait = latch.make_waiter();
         let last = submitter.spawn(task(move || {
             let mut pool = pool;
             wait();
@@ -219,7 +237,8 @@ fn a_pool_can_be_dropped_or_shut_down_by_its_own_task() {
 
 #[test]
 fn a_drop_during_unwinding_gives_up_waiting_and_loses_nothing() {
-    let ((pool, latch), runs) = (make_blocked_pool(make_config()), Counter::default());
+    let (pool, latch) = make_blocked_pool(make_config());
+    let runs = Counter::default();
     pool.add_task(task(runs.make_incrementer())).unwrap();
     catch_panic_message(move || {
         let _pool = pool;
@@ -245,12 +264,17 @@ fn thousands_of_short_lived_pools_each_return() {
 
 #[test]
 fn a_follow_up_that_races_the_end_of_a_drop_runs_or_is_refused() {
-    let (accepted, runs) = (Counter::default(), Counter::default());
+    let accepted = Counter::default();
+    let runs = Counter::default();
     for _ in 0..1500 {
         let pool = make_pool(1);
-        let (submitter, accepted, runs) = (pool.submitter(), accepted.clone(), runs.clone());
+        let submitter = pool.submitter();
+        let accepted = accepted.clone();
+        let runs = runs.clone();
         let result = OnDrop(move || {
-            _ = submitter.add_task(task(runs.make_incrementer())).map(|()| accepted.increment())
+            if submitter.add_task(task(runs.make_incrementer())).is_ok() {
+                accepted.increment();
+            }
         });
         drop(pool.spawn(task(move || result)).unwrap());
     }
@@ -284,7 +308,8 @@ fn a_pool_in_a_thread_local_runs_its_tasks_when_the_thread_exits() {
 
 #[test]
 fn a_leaked_pool_or_handle_keeps_working() {
-    let (pool, runs) = (make_pool(1), Counter::default());
+    let pool = make_pool(1);
+    let runs = Counter::default();
     let submitter = pool.submitter();
     let handle =
         submitter.spawn_with(task(runs.make_incrementer()), TaskOptions::new().key(1)).unwrap();
@@ -317,14 +342,18 @@ fn a_follow_up_that_cannot_be_due_in_time_is_refused() {
 
 #[test]
 fn a_running_task_is_cancelled_from_the_deadline_on_and_is_reported_with_its_keys() {
-    let (mut pool, latch) = (make_pool(1), Latch::default());
-    let (wait, deadline) = (latch.make_waiter(), std::time::Instant::now() + millis(30));
+    let mut pool = make_pool(1);
+    let latch = Latch::default();
+    let wait = latch.make_waiter();
+    let deadline = std::time::Instant::now() + millis(30);
     let is_polling = Counter::default();
     let signal = is_polling.make_incrementer();
     let poll = tickpool::task_with_worker(move |worker| {
         signal();
         wait_until(|| worker.is_cancelled());
-        (std::time::Instant::now() >= deadline, wait()).0
+        let is_past_deadline = std::time::Instant::now() >= deadline;
+        wait();
+        is_past_deadline
     });
     let handle = pool.spawn_with(poll.named("trade"), with_key(9).key(4)).unwrap();
     wait_until(|| is_polling.get() == 1);
@@ -340,18 +369,21 @@ fn a_running_task_is_cancelled_from_the_deadline_on_and_is_reported_with_its_key
 #[test]
 fn several_pools_stop_together_while_chains_cross_between_them() {
     fn add_hop(from: Submitter<Outcomes>, to: Submitter<Outcomes>, remaining: u32) {
-        let (submitter, mut add_next) =
-            (from.clone(), Some(move || add_hop(to, from, remaining - 1)));
+        let submitter = from.clone();
+        let mut add_next = Some(move || add_hop(to, from, remaining - 1));
         // Odd hops continue from the task, and even ones from the callback.
         let in_task = add_next.take_if(|_| remaining % 2 == 1);
-        let hop = task(move || in_task.map(|add| add())).on_completed(
-            move |outcomes: &mut Outcomes, result| {
-                outcomes.push((remaining, result.map(drop)));
-                if let Some(add) = add_next.filter(|_| remaining > 0) {
-                    add()
-                }
-            },
-        );
+        let hop = task(move || {
+            if let Some(add) = in_task {
+                add();
+            }
+        })
+        .on_completed(move |outcomes: &mut Outcomes, result| {
+            outcomes.push((remaining, result));
+            if let Some(add) = add_next.filter(|_| remaining > 0) {
+                add()
+            }
+        });
         submitter
             .add_task_with(
                 hop,
@@ -361,8 +393,9 @@ fn several_pools_stop_together_while_chains_cross_between_them() {
     }
     let make_pools: [fn() -> Pool; 2] = [|| make_pool(2), make_deterministic_pool];
     for (make_first, make_second) in [(0, 0), (0, 1), (1, 1)] {
-        let (mut first, mut second, mut outcomes) =
-            (make_pools[make_first](), make_pools[make_second](), Outcomes::new());
+        let mut first = make_pools[make_first]();
+        let mut second = make_pools[make_second]();
+        let mut outcomes = Outcomes::new();
         add_hop(first.submitter(), second.submitter(), 300);
         assert!(
             tickpool::shutdown_all(&mut outcomes, TIMEOUT, &mut [&mut first, &mut second])

@@ -9,7 +9,8 @@ use crate::support::*;
 
 #[test]
 fn there_is_one_signal_between_ticks() {
-    let (mut pool, wakes) = (make_pool(1), Counter::default());
+    let mut pool = make_pool(1);
+    let wakes = Counter::default();
     let ready = pool.ready();
     pool.on_ready(wakes.make_incrementer());
     assert!(ready.is_empty());
@@ -26,7 +27,8 @@ fn there_is_one_signal_between_ticks() {
 #[test]
 fn no_signal_is_lost() {
     let mut pool = make_pool(4);
-    let (ready, submitter) = (pool.ready(), pool.submitter());
+    let ready = pool.ready();
+    let submitter = pool.submitter();
     let producer = thread::spawn(move || {
         for number in 0..20_000 {
             submitter
@@ -49,7 +51,8 @@ fn no_signal_is_lost() {
 
 #[test]
 fn results_from_before_listening_left_over_or_failed_are_signalled() {
-    let (mut pool, mut outcomes) = (make_pool(1), Outcomes::new());
+    let mut pool = make_pool(1);
+    let mut outcomes = Outcomes::new();
     pool.add_task(make_empty_task(0)).unwrap();
     pool.add_task(make_scripted(1, [TaskState::ContinueOnMain])).unwrap();
     wait_until(|| pool.stats().finished_tasks == 2);

@@ -19,8 +19,8 @@ fn block_workers(pool: &Pool, latch: &Latch, count: usize) {
 #[test]
 fn the_pool_grows_by_pre_create_up_to_max_create_with_no_further_call() {
     find_log_lines("");
-    let (pool, latch) =
-        (Pool::new(make_config().thread_name("growing")).unwrap(), Latch::default());
+    let pool = Pool::new(make_config().thread_name("growing")).unwrap();
+    let latch = Latch::default();
     let sizes = [(); 8].map(|()| {
         wait_until(|| pool.threads().iter().all(|it| it.state != tickpool::ThreadState::Starting));
         block_workers(&pool, &latch, 1);
@@ -41,8 +41,8 @@ fn the_pool_grows_by_pre_create_up_to_max_create_with_no_further_call() {
 
 #[test]
 fn init_create_and_pre_create_change_the_steps() {
-    let (pool, latch) =
-        (Pool::new(make_config().init_create(3).pre_create(4)).unwrap(), Latch::default());
+    let pool = Pool::new(make_config().init_create(3).pre_create(4)).unwrap();
+    let latch = Latch::default();
     assert_eq!(pool.stats().all_threads, 3);
     block_workers(&pool, &latch, 4);
     assert_eq!(pool.stats().all_threads, 7);
@@ -56,8 +56,11 @@ fn tasks_that_all_wait_for_each_other_all_start() {
         for _ in 0..20 {
             let barrier = Arc::new(Barrier::new(workers));
             for number in 0..workers as u32 {
-                let (barrier, key) = (barrier.clone(), TaskOptions::new().key(number.into()));
-                let job = make_task(number, move || _ = barrier.wait());
+                let barrier = barrier.clone();
+                let key = TaskOptions::new().key(number.into());
+                let job = make_task(number, move || {
+                    barrier.wait();
+                });
                 pool.add_task_with(job, if keyed { key } else { TaskOptions::new() }).unwrap();
             }
             assert_eq!(tick_until(&mut pool, workers).len(), workers);
@@ -87,8 +90,8 @@ fn idle_workers_retire_down_to_init_create_and_the_pool_grows_again() {
 
 #[test]
 fn cold_workers_retire_under_a_trickle() {
-    let (mut pool, latch) =
-        (Pool::new(make_config().timeout(Duration::from_millis(50))).unwrap(), Latch::default());
+    let mut pool = Pool::new(make_config().timeout(Duration::from_millis(50))).unwrap();
+    let latch = Latch::default();
     block_workers(&pool, &latch, 8);
     latch.open();
     wait_until(|| {
@@ -100,8 +103,8 @@ fn cold_workers_retire_under_a_trickle() {
 
 #[test]
 fn workers_stay_until_their_timeout() {
-    let (mut pool, latch) =
-        (Pool::new(make_config().timeout(Duration::MAX)).unwrap(), Latch::default());
+    let mut pool = Pool::new(make_config().timeout(Duration::MAX)).unwrap();
+    let latch = Latch::default();
     block_workers(&pool, &latch, 8);
     latch.open();
     pool.add_task_with(make_empty_task(0), TaskOptions::new().delay(Duration::from_millis(20)))
@@ -207,10 +210,8 @@ fn the_old_workers_stay_if_the_system_refuses_the_new_stack_size() {
 #[test]
 fn a_worker_that_is_slow_to_exit_delays_nothing() {
     thread_local!(static CONNECTION: std::cell::OnceCell<Box<dyn Send>> = const { std::cell::OnceCell::new() });
-    let (pool, latch) = (
-        Pool::new(make_config().init_create(0).timeout(Duration::ZERO)).unwrap(),
-        Latch::default(),
-    );
+    let pool = Pool::new(make_config().init_create(0).timeout(Duration::ZERO)).unwrap();
+    let latch = Latch::default();
     let closing = latch.clone();
     let connection = Box::new(OnDrop(move || closing.wait()));
     pool.add_task(task(move || CONNECTION.with(|cell| cell.set(connection).is_ok()))).unwrap();

@@ -8,8 +8,10 @@ use crate::support::*;
 
 #[test]
 fn a_tick_leaves_what_finishes_after_it_began() {
-    let (mut pool, latch) = (make_pool(2), Latch::default());
-    let (opener, submitter) = (latch.clone(), pool.submitter());
+    let mut pool = make_pool(2);
+    let latch = Latch::default();
+    let opener = latch.clone();
+    let submitter = pool.submitter();
     pool.add_task(task(|| ()).on_completed(move |_, _| {
         opener.open();
         submitter.add_task_with(make_empty_task(2), TaskOptions::new().key(1)).unwrap();
@@ -27,7 +29,8 @@ fn a_tick_leaves_what_finishes_after_it_began() {
 
 #[test]
 fn a_blocked_task_delays_neither_start_nor_presentation() {
-    let (mut pool, latch) = (make_pool(2), Latch::default());
+    let mut pool = make_pool(2);
+    let latch = Latch::default();
     pool.add_task(make_task(0, latch.make_waiter())).unwrap();
     pool.add_tasks((1..1000).map(make_empty_task)).unwrap();
     assert_eq!(sort_outcomes(tick_until(&mut pool, 999)), list_completed(1..1000));
@@ -123,10 +126,9 @@ fn a_panicking_callback_reaches_the_caller_and_costs_only_its_task() {
 
 #[test]
 fn a_thousand_blocked_tasks_do_not_delay_the_results_between_them() {
-    let (mut pool, latch) = (
-        Pool::new(make_config().max_create(1001).pre_create(50).stack_size(1 << 17)).unwrap(),
-        Latch::default(),
-    );
+    let mut pool =
+        Pool::new(make_config().max_create(1001).pre_create(50).stack_size(1 << 17)).unwrap();
+    let latch = Latch::default();
     for round in 0..1000 {
         pool.add_task(task(latch.make_waiter())).unwrap();
         pool.add_tasks((5 * round..5 * round + 5).map(make_empty_task)).unwrap();

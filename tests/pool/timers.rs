@@ -81,7 +81,8 @@ fn an_endless_delay_does_not_hang_an_endless_shutdown() {
 
 #[test]
 fn a_task_stops_counting_as_held_however_its_wait_ends() {
-    let (mut pool, token) = (make_deterministic_pool(), tickpool::CancelToken::new());
+    let mut pool = make_deterministic_pool();
+    let token = tickpool::CancelToken::new();
     let later = |hours| TaskOptions::new().delay(HOUR * hours);
     let waits = [
         later(1).key(1),

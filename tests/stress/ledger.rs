@@ -26,6 +26,13 @@ struct Key {
     last_presented: AtomicUsize,
 }
 
+/// How the pool was stopped.
+#[derive(Clone, Copy)]
+pub enum Termination {
+    ShutDown,
+    Dropped,
+}
+
 pub struct Ledger {
     entries: Vec<Entry>,
     issued: AtomicUsize,
@@ -83,7 +90,7 @@ impl Ledger {
     }
 
     /// Returns how many tasks were accepted.
-    pub fn verify_counts(&self, was_dropped: bool, seed: u64) -> u64 {
+    pub fn verify_counts(&self, termination: Termination, seed: u64) -> u64 {
         assert_eq!(
             (self.violations.load(SeqCst), self.workers.load(SeqCst), self.group.pending_count()),
             (0, 0, 0),
@@ -94,10 +101,12 @@ impl Ledger {
             let [runs, outcomes, drops] =
                 [&entry.runs, &entry.outcomes, &entry.drops].map(|it| it.load(SeqCst));
             let is_accepted = entry.accepted.load(SeqCst);
-            let is_right = match (is_accepted, was_dropped) {
-                (false, _) => runs == 0 && outcomes == 0,
-                (true, false) => outcomes == 1,
-                (true, true) => outcomes <= 1 && (runs > 0 || entry.may_be_cancelled.load(SeqCst)),
+            let is_right = match termination {
+                _ if !is_accepted => runs == 0 && outcomes == 0,
+                Termination::ShutDown => outcomes == 1,
+                Termination::Dropped => {
+                    outcomes <= 1 && (runs > 0 || entry.may_be_cancelled.load(SeqCst))
+                }
             };
             assert!(
                 is_right && drops == 1,
@@ -132,7 +141,8 @@ impl Tag {
     }
 
     pub fn record_run(&self, work: impl FnOnce()) {
-        let (ledger, group_share) = (&self.ledger, usize::from(self.is_in_group));
+        let ledger = &self.ledger;
+        let group_share = usize::from(self.is_in_group);
         for key in self.get_keys() {
             ledger.check_rule(!key.is_running.swap(true, SeqCst), "one task of a key at a time");
             ledger.check_rule(

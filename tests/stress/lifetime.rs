@@ -11,7 +11,7 @@ use tickpool::{
     TaskState, ThreadPool, Worker, task,
 };
 
-use crate::ledger::{KEYS_PER_PRODUCER, Ledger, Tag, WorkerGuard};
+use crate::ledger::{KEYS_PER_PRODUCER, Ledger, Tag, Termination, WorkerGuard};
 use crate::support::{TIMEOUT, TaskOptions, panic_quietly, run_round, wait_until};
 
 type Pool = Submitter<(), WorkerGuard>;
@@ -31,7 +31,8 @@ struct StressTask<const PADDING: usize> {
 impl<const PADDING: usize> StressTask<PADDING> {
     fn add_follow_up(&mut self) {
         if let Some(tag) = self.tag.ledger.issue_tag([None; 2], false) {
-            let (ledger, number) = (tag.ledger.clone(), tag.number);
+            let ledger = tag.ledger.clone();
+            let number = tag.number;
             let stress_task = StressTask {
                 tag,
                 random: self.random.fork(),
@@ -96,7 +97,7 @@ struct Producer {
 
 impl Producer {
     /// Returns `None` once there is nothing more to add.
-    fn add_one(&mut self, may_wait: bool) -> Option<Result<(), Refusal>> {
+    fn add_one(&mut self, capacity_timeout: Duration) -> Option<Result<(), Refusal>> {
         let mut roll = |rarer: u32| self.random.u32(..self.rarity * rarer) == 0;
         let [
             has_key,
@@ -115,7 +116,8 @@ impl Producer {
         let keys = [(has_key, first), (has_key && is_trade, second)]
             .map(|(has_key, key)| has_key.then_some((self.first_key + key) as u16));
         let tag = self.ledger.issue_tag(keys, is_in_group)?;
-        let (entry, number) = (self.ledger.entry(tag.number), tag.number);
+        let entry = self.ledger.entry(tag.number);
+        let number = tag.number;
 
         let mut options = TaskOptions::new().keys(keys.into_iter().flatten().map(u64::from));
         if is_in_group {
@@ -149,8 +151,7 @@ impl Producer {
                 pool: self.pool.clone(),
                 _padding: [],
             };
-            let timeout = if may_wait { Duration::from_millis(5) } else { Duration::ZERO };
-            self.pool.add_task_within(stress_task, options, timeout).map_err(Refusal::from)
+            self.pool.add_task_within(stress_task, options, capacity_timeout).map_err(Refusal::from)
         };
         entry.accepted.store(added.is_ok(), SeqCst);
         if cancels {
@@ -181,7 +182,8 @@ fn make_random_config(random: &mut Rng, ledger: &Ledger) -> Config {
 }
 
 fn check_a_round(checks: &CheckQueue, random: &mut Rng) {
-    let (length, bad) = (random.u32(..300), random.u32(..600));
+    let length = random.u32(..300);
+    let bad = random.u32(..600);
     let check = |number| move || if number < bad { Ok(()) } else { Err(number) };
     assert_eq!(
         run_round(checks, (0..length).map(check)),
@@ -200,8 +202,9 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
         Ok::<_, String>(shared_ledger.register_worker())
     })
     .unwrap();
-    let (submitter, ready, rarity) =
-        (pool.submitter(), random.bool().then(|| pool.ready()), [3, 20, 10_000][random.usize(..3)]);
+    let submitter = pool.submitter();
+    let ready = if random.bool() { Some(pool.ready()) } else { None };
+    let rarity = [3, 20, 10_000][random.usize(..3)];
     let mut producers = (0..producers).map(|number| Producer {
         pool: submitter.clone(),
         ledger: ledger.clone(),
@@ -214,7 +217,7 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     let mut own = producers.next().unwrap();
     let spawn = |mut producer: Producer| {
         thread::spawn(move || {
-            while producer.add_one(true).is_some() {}
+            while producer.add_one(Duration::from_millis(5)).is_some() {}
             producer.collect_handles();
         })
     };
@@ -223,13 +226,15 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     // Some pools end while their producers are still adding.
     let frames = if random.u8(..5) == 0 { random.u32(..30) } else { u32::MAX };
     for _ in 0..frames {
-        let is_done = (0..random.u32(1..500)).any(|_| own.add_one(false).is_none());
+        let is_done = (0..random.u32(1..500)).any(|_| own.add_one(Duration::ZERO).is_none());
         match random.u8(..60) {
             0 => pool.reconfigure(make_random_config(&mut random, &ledger)).unwrap(),
             1..4 => check_a_round(checks, &mut random),
             4..8 => drop((pool.stats(), pool.threads())),
             8..20 => {
-                _ = ready.as_ref().map(|ready| ready.recv_timeout(pick_short_time(&mut random)));
+                if let Some(ready) = &ready {
+                    let _ = ready.recv_timeout(pick_short_time(&mut random));
+                }
             }
             20..30 => drop(pool.tick_within(&mut (), pick_short_time(&mut random) / 20)),
             _ => drop(pool.tick(&mut ())),
@@ -242,13 +247,19 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     let ending = random.u8(..4);
     if ending == 0 {
         // Nothing but ticks, which would not rescue a stranded task.
-        wait_until(|| (pool.tick(&mut ()), pool.stats().pending_tasks == 0).1);
+        wait_until(|| {
+            pool.tick(&mut ());
+            pool.stats().pending_tasks == 0
+        });
     }
     match ending {
         0 | 1 => assert!(pool.shutdown(&mut (), TIMEOUT).is_clean(), "seed {seed}"),
         2 => {
             pool.shutdown(&mut (), pick_short_time(&mut random));
-            wait_until(|| (pool.tick(&mut ()), pool.stats().pending_tasks == 0).1);
+            wait_until(|| {
+                pool.tick(&mut ());
+                pool.stats().pending_tasks == 0
+            });
         }
         _ => {}
     }
@@ -258,7 +269,9 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     // Every tag, worker guard and the factory hold the ledger.
     wait_until(|| Arc::strong_count(&ledger) == 1);
 
-    let (accepted, stats) = (ledger.verify_counts(ending == 3, seed), submitter.stats());
+    let termination = if ending == 3 { Termination::Dropped } else { Termination::ShutDown };
+    let accepted = ledger.verify_counts(termination, seed);
+    let stats = submitter.stats();
     assert_eq!(
         (stats.accepted, stats.completed + stats.failed(), stats.pending_tasks),
         (accepted, accepted, 0),

@@ -23,8 +23,11 @@ fn read_status(field: &str) -> Option<u64> {
 fn every_task_is_accounted_for() {
     let (seed, pools) = support::get_stress_settings(60);
     println!("seed {seed}");
-    let (checks, start) = (tickpool::CheckQueue::new(2, 16).unwrap(), Instant::now());
-    let (threads, mut tasks, mut resident) = (read_status("Threads:"), 0, Vec::new());
+    let checks = tickpool::CheckQueue::new(2, 16).unwrap();
+    let start = Instant::now();
+    let threads = read_status("Threads:");
+    let mut tasks = 0;
+    let mut resident = Vec::new();
     for number in 1..=pools {
         tasks += lifetime::run_pool(seed.wrapping_add(number - 1), &checks);
         wait_until(|| read_status("Threads:") <= threads);

@@ -117,7 +117,8 @@ impl Latch {
 
 /// A pool whose only worker is blocked, by a task that records nothing, until the latch opens.
 pub fn make_blocked_pool(config: Config) -> (Pool, Latch) {
-    let (pool, latch) = (Pool::new(config.max_create(1)).unwrap(), Latch::default());
+    let pool = Pool::new(config.max_create(1)).unwrap();
+    let latch = Latch::default();
     pool.add_task(task(latch.make_waiter()).named("blocker")).unwrap();
     latch.wait_for_arrivals(1);
     (pool, latch)
@@ -138,7 +139,9 @@ impl Counter {
 
     pub fn make_incrementer(&self) -> impl Fn() + Send + Sync + use<> {
         let count = self.clone();
-        move || _ = count.increment()
+        move || {
+            count.increment();
+        }
     }
 
     pub fn make_drop_guard(&self) -> OnDrop<impl Fn() + Send + Sync + use<>> {
