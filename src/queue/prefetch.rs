@@ -21,20 +21,18 @@ pub(super) fn prefetch_for_use<T>(value: *const T) {
 }
 
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+#[cfg_attr(any(miri, not(target_arch = "x86_64")), allow(unused_variables))]
 fn prefetch_line<const FOR_WRITE: bool>(line: *const u8) {
     // SAFETY: a prefetch is a hint, which neither faults nor changes memory. The intrinsic gives a
-    // read prefetch unless the whole program is built for a recent processor.
-    #[cfg(target_arch = "x86_64")]
+    // read prefetch unless the whole program is built for a recent processor. Miri cannot run
+    // inline assembly.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     unsafe {
         use std::arch::asm;
-        match FOR_WRITE {
-            true => {
-                asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
-            false => {
-                asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
+        if FOR_WRITE {
+            asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        } else {
+            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
         }
     }
 }

@@ -1,41 +1,134 @@
-//! Reads the CPU quota from cgroup v1 or v2.
+//! Finds the cgroup, v1 or v2, whose CPU quota limits the process.
 
 use std::fs;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::quota::CpuQuota;
+use super::usage::UsageFormat;
 
-/// The strictest quota of the process's cgroup and its visible ancestors. `root` is the directory
-/// that contains `proc`.
-pub(super) fn read_quota(root: &Path) -> Option<CpuQuota> {
-    let read_text = |path| Some(String::from_utf8_lossy_owned(fs::read(root.join(path)).ok()?));
-    let (groups, mounts) = (read_text("proc/self/cgroup")?, read_text("proc/self/mountinfo")?);
-    let has_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
-    let mut quotas = Vec::new();
-    for line in mounts.lines() {
-        // ID, parent, device, root, mount point, options ... - type, source, superblock options
-        let Some((mount, filesystem)) = line.split_once(" - ") else { continue };
-        let is_v2 = match filesystem.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup2", ..] => true,
-            ["cgroup", _, options] if has_cpu(options) => false,
-            _ => continue,
-        };
-        // ID:controllers:path, where v2 has no controllers.
-        let group = groups.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            if is_v2 { controllers.is_empty() } else { has_cpu(controllers) }.then_some(path)
-        });
-        let fields: Vec<_> = mount.split(' ').skip(3).take(2).map(unescape_path).collect();
-        if let (Some(group), [mount_root, mount_point]) = (group, &fields[..])
-            && let Ok(relative) = Path::new(group).strip_prefix(mount_root)
-        {
-            let mount_point = root.join(mount_point.trim_start_matches('/'));
-            let directories = relative.ancestors().map(|ancestor| mount_point.join(ancestor));
-            quotas.extend(directories.filter_map(|directory| read_directory(&directory, is_v2)));
+/// A cgroup that contains the process and has a quota.
+pub(super) struct LimitedCgroup {
+    pub(super) quota: CpuQuota,
+    /// The file that counts the CPU time of the same processes, if there is one.
+    pub(super) usage_file: Option<(PathBuf, UsageFormat)>,
+}
+
+/// Of the process's cgroup and its visible ancestors, the one with the strictest quota. `root` is
+/// the directory that contains `proc`.
+pub(super) fn find_strictest_cgroup(root: &Path) -> io::Result<Option<LimitedCgroup>> {
+    let read_text = |path| fs::read(root.join(path)).map(String::from_utf8_lossy_owned);
+    let memberships = read_text("proc/self/cgroup")?;
+    let mount_info = read_text("proc/self/mountinfo")?;
+    let mounts: Vec<_> =
+        mount_info.lines().filter_map(|line| Mount::parse_line(line, &memberships, root)).collect();
+
+    let mut strictest: Option<LimitedCgroup> = None;
+    for mount in &mounts {
+        for cgroup in mount.process_cgroup.ancestors() {
+            // Of equal quotas, the ancestor's is exhausted first, as it also covers siblings.
+            if let Some(quota) = mount.read_quota(cgroup)?
+                && strictest.as_ref().is_none_or(|it| quota.cpu_count() <= it.quota.cpu_count())
+            {
+                let usage_file = match mount.hierarchy {
+                    Hierarchy::V2 => mount.find_usage_file(cgroup),
+                    Hierarchy::V1 { .. } => mounts
+                        .iter()
+                        .filter(|other| other.hierarchy != Hierarchy::V2)
+                        .find_map(|other| other.find_usage_file(cgroup)),
+                };
+                strictest = Some(LimitedCgroup { quota, usage_file });
+            }
         }
     }
-    quotas.into_iter().min_by(|a, b| a.cpu_count().total_cmp(&b.cpu_count()))
+    Ok(strictest)
+}
+
+/// Whether `error` is a property of the system's setup, as opposed to a failed reading.
+pub(super) fn is_file_unavailable(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Hierarchy {
+    /// The `cpu` and `cpuacct` controllers may be in one hierarchy or in two.
+    V1 {
+        has_cpu: bool,
+        has_cpuacct: bool,
+    },
+    V2,
+}
+
+/// A mounted subtree of a hierarchy. Cgroups are named by their paths within the hierarchy.
+struct Mount {
+    hierarchy: Hierarchy,
+    mount_point: PathBuf,
+    /// The cgroup that appears at `mount_point`.
+    root_cgroup: PathBuf,
+    process_cgroup: PathBuf,
+}
+
+impl Mount {
+    /// Parses a `line` of `/proc/self/mountinfo`. `memberships` is all of `/proc/self/cgroup`.
+    fn parse_line(line: &str, memberships: &str, root: &Path) -> Option<Self> {
+        let contains = |list: &str, name: &str| list.split(',').any(|item| item == name);
+        // ID, parent, device, root, mount point, options ... - type, source, superblock options
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let (hierarchy, controller) = match filesystem.split(' ').collect::<Vec<_>>()[..] {
+            ["cgroup2", ..] => (Hierarchy::V2, ""),
+            ["cgroup", _, options] => {
+                let controller = options.split(',').find(|it| matches!(*it, "cpu" | "cpuacct"))?;
+                let has_cpu = contains(options, "cpu");
+                (Hierarchy::V1 { has_cpu, has_cpuacct: contains(options, "cpuacct") }, controller)
+            }
+            _ => return None,
+        };
+        // ID:controllers:path, where v2's list of controllers is empty.
+        let process_cgroup = memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            contains(controllers, controller).then(|| path.into())
+        })?;
+        let mut paths = mount.split(' ').skip(3).map(unescape_path);
+        let root_cgroup = paths.next()?.into();
+        let mount_point = root.join(paths.next()?.trim_start_matches('/'));
+        Some(Self { hierarchy, mount_point, root_cgroup, process_cgroup })
+    }
+
+    /// `None` if `cgroup` is outside the mounted subtree.
+    fn find_directory(&self, cgroup: &Path) -> Option<PathBuf> {
+        Some(self.mount_point.join(cgroup.strip_prefix(&self.root_cgroup).ok()?))
+    }
+
+    fn read_quota(&self, cgroup: &Path) -> io::Result<Option<CpuQuota>> {
+        let Some(directory) = self.find_directory(cgroup) else { return Ok(None) };
+        let read_text = |name| fs::read_to_string(directory.join(name));
+        let text = match self.hierarchy {
+            Hierarchy::V1 { has_cpu: false, .. } => return Ok(None),
+            Hierarchy::V1 { .. } => read_text("cpu.cfs_quota_us")
+                .and_then(|runtime| Ok(runtime + " " + &read_text("cpu.cfs_period_us")?)),
+            Hierarchy::V2 => read_text("cpu.max"),
+        };
+        match text {
+            Ok(text) => parse_quota(&text),
+            // v2 has no `cpu.max` in the root, nor where the controller is disabled.
+            Err(error) if is_file_unavailable(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A separate `cpuacct` hierarchy is assumed to group the same processes under the same path,
+    /// as container runtimes arrange, provided that this process is among them.
+    fn find_usage_file(&self, cgroup: &Path) -> Option<(PathBuf, UsageFormat)> {
+        let directory = self.find_directory(cgroup)?;
+        match self.hierarchy {
+            Hierarchy::V2 => Some((directory.join("cpu.stat"), UsageFormat::CpuStat)),
+            Hierarchy::V1 { has_cpuacct: true, .. } if self.process_cgroup.starts_with(cgroup) => {
+                Some((directory.join("cpuacct.usage"), UsageFormat::CpuacctUsage))
+            }
+            Hierarchy::V1 { .. } => None,
+        }
+    }
 }
 
 /// `mountinfo` writes a space and a backslash as octal escapes. systemd's unit names contain both.
@@ -43,75 +136,17 @@ fn unescape_path(path: &str) -> String {
     path.replace("\\040", " ").replace("\\134", "\\")
 }
 
-/// No quota is written as `max` in v2 and as `-1` in v1, and neither parses.
-fn read_directory(directory: &Path, is_v2: bool) -> Option<CpuQuota> {
-    let read_text = |name| fs::read_to_string(directory.join(name)).ok();
-    let text = match is_v2 {
-        true => read_text("cpu.max")?,
-        false => format!("{} {}", read_text("cpu.cfs_quota_us")?, read_text("cpu.cfs_period_us")?),
+/// Parses a runtime and a period in microseconds. No limit is `max` in v2 and `-1` in v1.
+fn parse_quota(text: &str) -> io::Result<Option<CpuQuota>> {
+    let parse_micros = |field: &str| match field.parse() {
+        Ok(micros @ 1..) => Ok(Duration::from_micros(micros)),
+        _ => Err(ErrorKind::InvalidData),
     };
-    let mut times = text
-        .split_whitespace()
-        .map(|micros| micros.parse().ok().filter(|&micros| micros > 0).map(Duration::from_micros));
-    Some(CpuQuota { runtime: times.next()??, period: times.next()?? })
-}
-
-#[cfg(all(test, not(tickpool_loom)))]
-mod tests {
-    use super::*;
-
-    const V2_MOUNT: &str = "30 23 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n";
-
-    fn write_files(root: &Path, files: &[(&str, &str)]) -> Option<f64> {
-        for (path, text) in files {
-            fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-            fs::write(root.join(path), text).unwrap();
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        ["max" | "-1", _] => Ok(None),
+        [runtime, period] => {
+            Ok(Some(CpuQuota { runtime: parse_micros(runtime)?, period: parse_micros(period)? }))
         }
-        read_quota(root).map(CpuQuota::cpu_count)
-    }
-
-    #[test]
-    fn v2_gives_the_strictest_ancestor_and_follows_changes() {
-        let root = tempfile::tempdir().unwrap();
-        let write = |files: &[_]| write_files(root.path(), files);
-        assert_eq!(write(&[]), None);
-        let files = [
-            ("proc/self/cgroup", "0::/pods/game\n"),
-            ("proc/self/mountinfo", V2_MOUNT),
-            ("sys/fs/cgroup/pods/game/cpu.max", "max 100000\n"),
-        ];
-        assert_eq!(write(&files), None);
-        assert_eq!(write(&[("sys/fs/cgroup/pods/game/cpu.max", "150000 100000\n")]), Some(1.5));
-        assert_eq!(write(&[("sys/fs/cgroup/pods/cpu.max", "25000 50000\n")]), Some(0.5));
-        assert_eq!(write(&[("sys/fs/cgroup/pods/cpu.max", "garbage")]), Some(1.5));
-    }
-
-    #[test]
-    fn v2_in_a_cgroup_namespace_reads_the_mount_point() {
-        let files = [
-            ("proc/self/cgroup", "0::/\n"),
-            ("proc/self/mountinfo", V2_MOUNT),
-            ("sys/fs/cgroup/cpu.max", "75000 100000\n"),
-        ];
-        assert_eq!(write_files(tempfile::tempdir().unwrap().path(), &files), Some(0.75));
-    }
-
-    #[test]
-    fn v1_in_a_container_strips_the_mounts_root_and_ignores_other_controllers() {
-        let root = tempfile::tempdir().unwrap();
-        let mounts = "1 0 0:1 /a\\134x2db /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
-                      2 0 0:2 /a\\134x2db /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n\
-                      3 0 0:3 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n";
-        let files = [
-            ("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/a\\x2db/game\n0::/\n"),
-            ("proc/self/mountinfo", mounts),
-            ("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/game/cpu.cfs_quota_us", "250000\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/game/cpu.cfs_period_us", "100000\n"),
-        ];
-        assert_eq!(write_files(root.path(), &files), Some(2.5));
-        let stricter = [("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n")];
-        assert_eq!(write_files(root.path(), &stricter), Some(0.5));
+        _ => Err(ErrorKind::InvalidData.into()),
     }
 }

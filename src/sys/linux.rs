@@ -1,47 +1,67 @@
-//! Linux's thread clocks, thread states and CPU affinity.
+//! Linux's CPU clocks, thread states and CPU affinity.
 #![allow(unsafe_code)]
 
+use std::fs::File;
+use std::io::Read;
+use std::mem;
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{fs, mem};
 
 /// The CPU clock of one thread, readable from any other.
 pub(crate) struct ThreadClock {
     clock_id: libc::clockid_t,
-    thread_id: libc::pid_t,
+    stat_path: PathBuf,
 }
 
 impl ThreadClock {
+    /// How stale a reading of another running thread can be. The kernel's `task_sched_runtime`
+    /// includes the current time slice, in nanoseconds.
+    pub(crate) const RESOLUTION: Duration = Duration::ZERO;
+
     pub(crate) fn for_current_thread() -> Option<Self> {
         let mut clock_id = 0;
         // SAFETY: `pthread_self` is a live thread, and the only write is to `clock_id`.
-        let (status, thread_id) = unsafe {
-            (libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock_id), libc::gettid())
-        };
-        (status == 0).then_some(Self { clock_id, thread_id })
+        if unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock_id) } != 0 {
+            return None;
+        }
+        // glibc computes `clock_id` without the kernel, so a sandbox may still reject it.
+        read_clock(clock_id)?;
+        // SAFETY: the system call takes no argument. glibc has a wrapper only from version 2.30.
+        let thread_id = unsafe { libc::syscall(libc::SYS_gettid) };
+        Some(Self { clock_id, stat_path: format!("/proc/self/task/{thread_id}/stat").into() })
     }
 
-    /// `None` once the thread has exited.
+    /// `None` once the thread has exited, until another thread of the process reuses its ID.
     pub(crate) fn read_cpu_time(&self) -> Option<Duration> {
         read_clock(self.clock_id)
     }
 
-    /// Whether the thread is running or waiting for a core, as opposed to blocked.
+    /// Whether the thread is running or waiting for a core, as opposed to blocked. `None` without
+    /// `/proc` or a free file descriptor, and once the thread has exited.
     pub(crate) fn is_runnable(&self) -> Option<bool> {
-        let stat = fs::read(format!("/proc/self/task/{}/stat", self.thread_id)).ok()?;
-        // The state follows the thread's name, which is in parentheses and may contain any byte.
-        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-        Some(*stat.get(name_end + 2)? == b'R')
+        // The line begins `ID (name) state`. The name has up to 15 bytes, which may include `)`.
+        let mut buffer = [0; 64];
+        let length = File::open(&self.stat_path).ok()?.read(&mut buffer).ok()?;
+        let prefix = &buffer[..length];
+        let name_end = prefix.iter().rposition(|&byte| byte == b')')?;
+        Some(*prefix.get(name_end + 2)? == b'R')
     }
 }
 
-pub(super) fn read_clock(clock_id: libc::clockid_t) -> Option<Duration> {
+/// The CPU time of all threads of the process.
+pub(crate) fn read_process_cpu_time() -> Option<Duration> {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn read_clock(clock_id: libc::clockid_t) -> Option<Duration> {
     let mut time = libc::timespec::default();
     // SAFETY: the only write is to `time`. An invalid `clock_id` gives an error.
     let status = unsafe { libc::clock_gettime(clock_id, &raw mut time) };
     (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-pub(super) fn count_voluntary_switches() -> Option<u64> {
+/// How often the current thread has blocked, as opposed to being preempted.
+pub(crate) fn count_voluntary_switches() -> Option<u64> {
     // SAFETY: `rusage` is plain integers, for which zero is valid, and the only write is to it.
     let (status, usage) = unsafe {
         let mut usage: libc::rusage = mem::zeroed();

@@ -1,10 +1,12 @@
-//! Systems whose thread clocks are not read. The CPU limit is off there.
+//! The thread clock of Miri and of unsupported systems. It cannot be constructed.
 
 use std::time::Duration;
 
 pub(crate) struct ThreadClock(!);
 
 impl ThreadClock {
+    pub(crate) const RESOLUTION: Duration = Duration::ZERO;
+
     pub(crate) fn for_current_thread() -> Option<Self> {
         None
     }
