@@ -8,9 +8,11 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::functions::Functions;
-use super::handle::{FunctionHandle, FunctionOutput};
+use super::handle::FunctionHandle;
+use super::output::FunctionOutput;
+use super::sleep::{Interval, Sleep, TimedOut};
 use super::state_slot::StateSlot;
-use super::timers::{Interval, Sleep, TimedOut, TimerKind, Timers};
+use super::timers::{TimerKind, Timers};
 use crate::task::{CancelToken, TokenRef};
 
 /// An async function's access to its [`TickExecutor`](crate::TickExecutor) and to the state `S`.
@@ -64,10 +66,11 @@ impl<S: 'static> TickContext<S> {
         token: Option<TokenRef>,
         function: F,
     ) -> FunctionHandle<R> {
-        let ((handle, cell), context) =
-            (FunctionHandle::new(std::any::type_name::<F>(), self.0.timers.clone()), self.clone());
-        self.0.functions.spawn_future(async move { function(context).await }, token, cell);
-        handle
+        let name = std::any::type_name::<F>();
+        let context = self.clone();
+        let make_future = move || async move { function(context).await };
+        let task = self.0.functions.spawn_future(name, token, make_future);
+        FunctionHandle::new(name, task, self.0.functions.clone())
     }
 
     /// The executor's time: when the current tick began, or the clock's time between ticks.
@@ -75,13 +78,22 @@ impl<S: 'static> TickContext<S> {
         self.0.timers.now().to_instant()
     }
 
-    /// Completes in the first tick that starts at least `duration` from now. Once a shutdown has
-    /// begun it never completes, and the function is dropped at the shutdown's end.
+    /// Completes in the first tick that begins at least `duration` after [`now`](Self::now), and
+    /// never in the current one. `sleep(Duration::ZERO)` therefore waits for the next tick.
+    ///
+    /// A shutdown waits for a sleep that is due before its deadline. Any other never completes; the
+    /// function is dropped, and counts in
+    /// [`unfinished_functions`](crate::ShutdownReport::unfinished_functions). Use an
+    /// [`interval`](Self::interval) for periodic work.
     pub fn sleep(&self, duration: Duration) -> Sleep {
-        self.start_timer(TimerKind::Sleep, duration)
+        Sleep::start(self.0.timers.clone(), TimerKind::Sleep, duration)
     }
 
-    /// A timer whose first tick is one `period` from now. It sleeps as [`sleep`](Self::sleep) does.
+    /// A timer whose first tick is one `period` after [`now`](Self::now).
+    ///
+    /// It marks periodic work. Once a shutdown has begun it never completes, and a function that
+    /// waits for it is dropped without being reported. That includes a function that races it
+    /// against a future which the executor cannot observe, such as a channel's.
     ///
     /// # Panics
     /// If `period` is zero.
@@ -89,27 +101,28 @@ impl<S: 'static> TickContext<S> {
         Interval::new(self.0.timers.clone(), period)
     }
 
-    /// Awaits `future` for up to `duration` from now, and then drops it. Dropping a task's handle
-    /// does not cancel the task.
+    /// Awaits `future` for up to `duration` after [`now`](Self::now), and then drops it. Dropping a
+    /// task's handle does not cancel the task.
+    ///
+    /// A shutdown waits for `future` as it would without the timeout. Prefer this to a race against
+    /// a [`sleep`](Self::sleep), which hides a future such as a channel's from the shutdown.
     pub fn timeout<F: IntoFuture>(
         &self,
         duration: Duration,
         future: F,
     ) -> impl Future<Output = Result<F::Output, TimedOut>> + use<S, F> {
-        let mut timer = self.start_timer(TimerKind::Timeout, duration);
+        let mut timer = Sleep::start(self.0.timers.clone(), TimerKind::Timeout, duration);
+        let functions = self.0.functions.clone();
         async move {
             let mut future = pin!(future.into_future());
-            let output = poll_fn(|context| match future.as_mut().poll(context) {
-                Poll::Ready(output) => Poll::Ready(Ok(output)),
-                Poll::Pending => Pin::new(&mut timer).poll(context).map(|()| Err(TimedOut)),
+            let output = poll_fn(|context| {
+                match functions.waits().poll_future(|| future.as_mut().poll(context)) {
+                    Poll::Ready(output) => Poll::Ready(Ok(output)),
+                    Poll::Pending => Pin::new(&mut timer).poll(context).map(|()| Err(TimedOut)),
+                }
             });
             output.await
         }
-    }
-
-    fn start_timer(&self, kind: TimerKind, duration: Duration) -> Sleep {
-        let timers = &self.0.timers;
-        Sleep::new(timers.clone(), kind, timers.create_key(timers.now().after(duration)))
     }
 }
 

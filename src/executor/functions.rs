@@ -1,222 +1,212 @@
-//! The async functions that have not ended, and the queue of those that have been woken.
+//! The async functions that have not ended.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use async_task::Runnable;
-use rustc_hash::{FxHashMap, FxHashSet};
-use slab::Slab;
+use async_task::Task;
+use rustc_hash::FxHashMap;
 
-use super::handle::{FunctionOutput, OutputCell};
-use super::timers::Timers;
-use crate::completion::{ReadyHooks, ReadySignal};
-use crate::queue::{Consumer, Producer, new_queue};
-use crate::sync::Waiters;
-use crate::task::{CancelListener, TaskError, TokenRef, take_is_handle_awaited};
+use super::budget::Budget;
+use super::output::{FunctionOutput, discard_result};
+use super::waits::{WaitReason, WaitTracker};
+use super::wake_queue::WakeQueue;
+use crate::task::{CancelListener, TaskError, TokenRef};
 use crate::unwind::{self, FirstPanic, Payload};
 
-pub(super) enum WakeEvent {
-    Woken(Runnable),
-    Cancelled(TokenRef),
-}
+/// The table of wakers shrinks once its capacity is this many times its length. Shrinking moves
+/// every entry inside a tick, so it waits until there are few.
+const SHRINK_RATIO: usize = 16;
 
-/// The part of an executor that other threads reach.
-pub(super) struct WakeQueue {
-    events: Arc<Producer<WakeEvent>>,
-    signal: ReadySignal,
-    waiters: Arc<Waiters>,
-}
-
-impl WakeQueue {
-    pub(super) fn new(hooks: &Arc<ReadyHooks>) -> (Arc<Self>, Consumer<WakeEvent>) {
-        let (events, consumer) = new_queue();
-        (
-            Arc::new(Self { events, signal: ReadySignal::new(hooks), waiters: Arc::default() }),
-            consumer,
-        )
-    }
-
-    pub(super) fn signal(&self) -> &ReadySignal {
-        &self.signal
-    }
-
-    pub(super) fn waiters(&self) -> &Arc<Waiters> {
-        &self.waiters
-    }
-
-    pub(super) fn tail_index(&self) -> u64 {
-        self.events.tail_index()
-    }
-
-    pub(super) fn trim_memory(&self) {
-        self.events.trim_memory();
-    }
-
-    fn push_event(&self, event: WakeEvent) {
-        self.events.push(|| event);
-        self.signal.fire();
-        self.waiters.notify_all();
-    }
-}
-
-impl CancelListener for WakeQueue {
-    fn on_cancel(&self, token: &TokenRef) {
-        self.push_event(WakeEvent::Cancelled(token.clone()));
-    }
-}
-
-struct FunctionRecord {
-    /// `None` only until the function has been spawned.
-    waker: Option<Waker>,
-    is_sleeping: bool,
-}
+/// Increases in the order of spawning.
+type FunctionId = u64;
 
 pub(super) struct Functions {
     queue: Arc<WakeQueue>,
-    timers: Rc<Timers>,
-    records: RefCell<Slab<FunctionRecord>>,
-    /// The keys of the functions that are tied to each token, by token ID.
-    by_token: RefCell<FxHashMap<usize, FxHashSet<usize>>>,
-    sleeping_count: Cell<usize>,
+    waits: Rc<WaitTracker>,
+    next_id: Cell<FunctionId>,
+    /// Not a slab, which could not shrink past a long-lived function that was spawned in a burst.
+    /// Waking runs users' hooks, so neither this nor `by_token` is borrowed meanwhile.
+    wakers: RefCell<FxHashMap<FunctionId, Waker>>,
+    /// Each cancellable function after its token's ID, until the cancellation has woken it.
+    by_token: RefCell<BTreeSet<(usize, FunctionId)>>,
     is_closed: Cell<bool>,
     /// The panic of the function that has just been polled.
     panic: Cell<FirstPanic>,
 }
 
 impl Functions {
-    pub(super) fn new(queue: Arc<WakeQueue>, timers: Rc<Timers>) -> Self {
-        let (records, by_token, sleeping_count, is_closed, panic) = Default::default();
-        Self { queue, timers, records, by_token, sleeping_count, is_closed, panic }
+    pub(super) fn new(queue: Arc<WakeQueue>, waits: Rc<WaitTracker>) -> Self {
+        Self {
+            queue,
+            waits,
+            next_id: Cell::new(0),
+            wakers: RefCell::default(),
+            by_token: RefCell::default(),
+            is_closed: Cell::new(false),
+            panic: Cell::default(),
+        }
+    }
+
+    pub(super) fn waits(&self) -> &WaitTracker {
+        &self.waits
     }
 
     pub(super) fn len(&self) -> usize {
-        self.records.borrow().len()
+        self.wakers.borrow().len()
     }
 
-    /// The functions whose last poll left them waiting for anything but a sleep.
-    pub(super) fn count_in_progress(&self) -> usize {
-        self.len() - self.sleeping_count.get()
+    /// The functions that a shutdown reports if it drops them now.
+    pub(super) fn count_unfinished(&self) -> usize {
+        self.len() - self.waits.interval_count()
+    }
+
+    /// The functions that a shutdown waits for, even if no timer is pending.
+    pub(super) fn count_working(&self) -> usize {
+        self.count_unfinished() - self.waits.dependency_count()
     }
 
     pub(super) fn take_panic(&self) -> FirstPanic {
         self.panic.take()
     }
 
-    /// Wakes the functions that are tied to `token`, so that they are dropped.
-    pub(super) fn wake_cancelled(&self, token: &TokenRef) {
-        let mut keys =
-            Vec::from_iter(self.by_token.borrow().get(&token.id()).into_iter().flatten().copied());
-        keys.sort_unstable();
-        self.wake_functions(keys);
+    pub(super) fn trim_memory(&self) {
+        let mut wakers = self.wakers.borrow_mut();
+        if wakers.len() < wakers.capacity() / SHRINK_RATIO {
+            wakers.shrink_to_fit();
+        }
+    }
+
+    /// Wakes the functions of `token`, so that they are dropped. If `budget` expires first, `token`
+    /// is queued again.
+    pub(super) fn wake_cancelled(&self, token: &TokenRef, budget: &Budget) {
+        while let Some(id) = self.find_by_token(token) {
+            self.by_token.borrow_mut().remove(&(token.id(), id));
+            self.wake_function(id);
+            if budget.is_expired() && self.find_by_token(token).is_some() {
+                return self.queue.on_cancel(token);
+            }
+        }
+    }
+
+    /// Wakes every function, so that its next poll shows what it is waiting for.
+    pub(super) fn begin_shutdown(&self) {
+        self.waits.enable();
+        self.wake_all();
     }
 
     /// Wakes every function, so that it is dropped. Later ones never start.
     pub(super) fn close(&self) {
         self.is_closed.set(true);
-        let keys = self.records.borrow().iter().map(|(key, _)| key).collect();
-        self.wake_functions(keys);
+        self.wake_all();
     }
 
-    /// Waking runs users' hooks, so nothing is borrowed meanwhile.
-    fn wake_functions(&self, keys: Vec<usize>) {
-        let get_waker = |key| self.records.borrow()[key].waker.clone();
-        keys.into_iter().filter_map(get_waker).for_each(Waker::wake);
-    }
-
-    /// Queues `future` for the next tick. Every function ends inside a poll, where its destructors
-    /// run on this thread and their panics can be caught.
-    pub(super) fn spawn_future<R: FunctionOutput>(
-        self: &Rc<Self>,
-        future: impl Future<Output = R> + 'static,
-        token: Option<TokenRef>,
-        cell: Rc<OutputCell<R>>,
-    ) {
-        if self.is_closed.get() {
-            return cell.set_output(Err(TaskError::ShutDown));
+    fn wake_all(&self) {
+        let mut ids: Vec<_> = self.wakers.borrow().keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.wake_function(id);
         }
-        let key =
-            self.records.borrow_mut().insert(FunctionRecord { waker: None, is_sleeping: false });
-        token.iter().for_each(|token| self.index_token(token, key));
-        let (this, queue) = (self.clone(), self.queue.clone());
-        let supervised = async move {
-            let mut future = pin!(Some(future));
-            let output = poll_fn(|context| {
-                this.poll_function(key, token.as_ref(), || {
-                    future.as_mut().as_pin_mut().expect("it has not ended").poll(context)
-                })
-            });
-            let output = output.await;
-            this.remove_function(key, token.as_ref());
-            this.catch_panic(|| future.set(None));
-            this.catch_panic(move || cell.set_output(output));
-        };
-        let schedule = move |runnable| queue.push_event(WakeEvent::Woken(runnable));
-        let (runnable, task) = async_task::spawn_local(supervised, schedule);
-        task.detach();
-        self.records.borrow_mut()[key].waker = Some(runnable.waker());
-        self.queue.push_event(WakeEvent::Woken(runnable));
     }
 
-    fn index_token(&self, token: &TokenRef, key: usize) {
-        let mut by_token = self.by_token.borrow_mut();
-        let keys = by_token.entry(token.id()).or_default();
-        let is_first = keys.insert(key) && keys.len() == 1;
-        drop(by_token);
+    fn wake_function(&self, id: FunctionId) {
+        let waker = self.wakers.borrow()[&id].clone();
+        waker.wake();
+    }
+
+    /// Queues a function for the next tick, or returns `None` if the executor is closed. Every
+    /// function ends inside a poll, where its destructors run on this thread and their panics can
+    /// be caught.
+    ///
+    /// The task is the function's only allocation. It would hold a future that was passed by value
+    /// twice, as a capture and pinned, so it calls `make_future` instead.
+    pub(super) fn spawn_future<R: FunctionOutput, F: Future<Output = R> + 'static>(
+        self: &Rc<Self>,
+        name: &'static str,
+        token: Option<TokenRef>,
+        make_future: impl FnOnce() -> F + 'static,
+    ) -> Option<Task<Completion<R>>> {
+        if self.is_closed.get() {
+            return None;
+        }
+        let id = self.next_id.replace(self.next_id.get() + 1);
+        if let Some(token) = &token {
+            self.index_token(token, id);
+        }
+        let functions = self.clone();
+        let supervised = async move {
+            let mut future = pin!(Some(make_future()));
+            let mut wait_reason = WaitReason::Work;
+            let result = poll_fn(|context| {
+                let future = future.as_mut().as_pin_mut().expect("the function has not ended");
+                functions.waits.poll_function(&mut wait_reason, || {
+                    functions.poll_guarded(token.as_ref(), || future.poll(context))
+                })
+            })
+            .await;
+            functions.remove_function(id, token.as_ref());
+            functions.catch_panic(|| future.set(None));
+            Completion { name, result: Some(result), functions }
+        };
+        let queue = self.queue.clone();
+        let (runnable, task) =
+            async_task::spawn_local(supervised, move |runnable| queue.push_runnable(runnable));
+        self.wakers.borrow_mut().insert(id, runnable.waker());
+        self.queue.push_runnable(runnable);
+        Some(task)
+    }
+
+    fn find_by_token(&self, token: &TokenRef) -> Option<FunctionId> {
+        let range = (token.id(), FunctionId::MIN)..=(token.id(), FunctionId::MAX);
+        self.by_token.borrow().range(range).next().map(|&(_, id)| id)
+    }
+
+    fn index_token(&self, token: &TokenRef, id: FunctionId) {
+        let is_first = self.find_by_token(token).is_none();
+        self.by_token.borrow_mut().insert((token.id(), id));
         if is_first {
             token.add_listener(&(self.queue.clone() as Arc<dyn CancelListener>));
         }
     }
 
+    /// Converts a cancellation, the executor's closing or a panic of `poll` into an error.
     #[inline]
-    fn poll_function<R>(
+    fn poll_guarded<R>(
         &self,
-        key: usize,
         token: Option<&TokenRef>,
         poll: impl FnOnce() -> Poll<R>,
     ) -> Poll<Result<R, TaskError>> {
         if token.is_some_and(TokenRef::is_cancelled) {
             return Poll::Ready(Err(TaskError::Cancelled));
-        } else if self.is_closed.get() {
+        }
+        if self.is_closed.get() {
             return Poll::Ready(Err(TaskError::ShutDown));
         }
-        take_is_handle_awaited();
-        self.timers.replace_is_sleeping(false);
-        let polled = unwind::catch_panic(poll).map(|poll| poll.map(Ok)).unwrap_or_else(|payload| {
-            let message = unwind::get_message(&payload);
-            self.store_panic(payload);
-            Poll::Ready(Err(TaskError::Panicked { message }))
-        });
-        self.set_sleeping(key, self.timers.replace_is_sleeping(false) && !take_is_handle_awaited());
-        polled
-    }
-
-    fn set_sleeping(&self, key: usize, is_sleeping: bool) {
-        let was_sleeping =
-            std::mem::replace(&mut self.records.borrow_mut()[key].is_sleeping, is_sleeping);
-        self.sleeping_count
-            .update(|count| count + usize::from(is_sleeping) - usize::from(was_sleeping));
-    }
-
-    fn remove_function(&self, key: usize, token: Option<&TokenRef>) {
-        self.set_sleeping(key, false);
-        self.records.borrow_mut().remove(key);
-        if let Some(token) = token {
-            let mut by_token = self.by_token.borrow_mut();
-            if by_token
-                .get_mut(&token.id())
-                .is_some_and(|keys| keys.remove(&key) && keys.is_empty())
-            {
-                by_token.remove(&token.id());
+        match unwind::catch_panic(poll) {
+            Ok(poll) => poll.map(Ok),
+            Err(payload) => {
+                let message = unwind::get_message(&payload);
+                self.store_panic(payload);
+                Poll::Ready(Err(TaskError::Panicked { message }))
             }
         }
     }
 
+    fn remove_function(&self, id: FunctionId, token: Option<&TokenRef>) {
+        self.wakers.borrow_mut().remove(&id);
+        if let Some(token) = token {
+            self.by_token.borrow_mut().remove(&(token.id(), id));
+        }
+    }
+
     fn catch_panic(&self, operation: impl FnOnce()) {
-        unwind::catch_panic(operation).unwrap_or_else(|payload| self.store_panic(payload));
+        if let Err(payload) = unwind::catch_panic(operation) {
+            self.store_panic(payload);
+        }
     }
 
     /// Keeps the first panic of a poll.
@@ -225,5 +215,29 @@ impl Functions {
         let mut panic = self.panic.take();
         panic.store_payload(payload);
         self.panic.set(panic);
+    }
+}
+
+/// The output of a function's task.
+pub(super) struct Completion<R: FunctionOutput> {
+    name: &'static str,
+    /// `None` once it has been taken.
+    result: Option<Result<R, TaskError>>,
+    functions: Rc<Functions>,
+}
+
+impl<R: FunctionOutput> Completion<R> {
+    pub(super) fn into_result(mut self) -> Result<R, TaskError> {
+        self.result.take().expect("only this method and `drop` take the result")
+    }
+}
+
+/// The result is still present if the handle was dropped before the function ended. This then runs
+/// inside `async_task`, which would abort the process on a panic.
+impl<R: FunctionOutput> Drop for Completion<R> {
+    fn drop(&mut self) {
+        if let Some(result) = self.result.take() {
+            self.functions.catch_panic(|| discard_result(self.name, result));
+        }
     }
 }

@@ -1,53 +1,64 @@
-//! Sleeps, timeouts and intervals.
+//! The executor's time, and the timers that wait for it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::mem::DropGuard;
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::task::{Poll, Waker};
 
-use crate::clock::{Clock, Time, to_nanos};
+use super::budget::Budget;
+use super::waits::{WaitReason, WaitTracker};
+use crate::clock::{Clock, Time};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum TimerKind {
-    /// It does not fire during a shutdown, and does not hold one up.
     Sleep,
     Timeout,
+    Interval,
 }
 
-/// The due time, and then the order of creation.
-type TimerKey = (Time, u64);
+/// Orders timers by their due time, and then by their creation.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TimerKey {
+    due: Time,
+    sequence_number: u64,
+}
+
+impl TimerKey {
+    pub(super) fn due(self) -> Time {
+        self.due
+    }
+}
 
 pub(super) struct Timers {
     clock: Clock,
-    /// By [`TimerKind`].
-    wakers: RefCell<[BTreeMap<TimerKey, Waker>; 2]>,
+    waits: Rc<WaitTracker>,
+    /// The pending timers that can fire. Waking runs users' code, so it is not borrowed meanwhile.
+    wakers: RefCell<BTreeMap<TimerKey, Waker>>,
     created_count: Cell<u64>,
     /// When the current tick began. `None` between ticks.
     tick_time: Cell<Option<Time>>,
-    /// A key created as the latest tick began. Only lower keys are due, which excludes every timer
-    /// that the tick itself starts.
+    /// A key created as the latest tick began. Only lower keys have expired, which excludes every
+    /// timer that the tick itself starts.
     cutoff: Cell<TimerKey>,
-    are_sleeps_suspended: Cell<bool>,
-    /// Whether the function that is being polled has found a sleep pending.
-    is_sleeping: Cell<bool>,
+    shutdown_deadline: Cell<Option<Time>>,
 }
 
 impl Timers {
-    pub(super) fn new(clock: Clock) -> Self {
-        let (wakers, created_count, are_sleeps_suspended, is_sleeping) = Default::default();
+    pub(super) fn new(clock: Clock, waits: Rc<WaitTracker>) -> Self {
         Self {
             clock,
-            wakers,
-            created_count,
-            tick_time: Cell::default(),
+            waits,
+            wakers: RefCell::default(),
+            created_count: Cell::new(0),
+            tick_time: Cell::new(None),
             cutoff: Cell::default(),
-            are_sleeps_suspended,
-            is_sleeping,
+            shutdown_deadline: Cell::new(None),
         }
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        &self.clock
     }
 
     /// The executor's time, which is constant during a tick.
@@ -64,128 +75,71 @@ impl Timers {
     }
 
     pub(super) fn create_key(&self, due: Time) -> TimerKey {
-        (due, self.created_count.replace(self.created_count.get() + 1))
+        let sequence_number = self.created_count.replace(self.created_count.get() + 1);
+        TimerKey { due, sequence_number }
     }
 
-    pub(super) fn clock(&self) -> &Clock {
-        &self.clock
-    }
-
-    pub(super) fn suspend_sleeps(&self) {
-        self.are_sleeps_suspended.set(true);
-    }
-
-    pub(super) fn replace_is_sleeping(&self, is_sleeping: bool) -> bool {
-        self.is_sleeping.replace(is_sleeping)
-    }
-
-    /// The kind and key of the next timer to fire.
-    fn find_next(&self) -> Option<(TimerKey, TimerKind)> {
-        let wakers = self.wakers.borrow();
-        let kinds =
-            [TimerKind::Sleep, TimerKind::Timeout].into_iter().filter(|&kind| self.can_fire(kind));
-        let firsts =
-            kinds.filter_map(|kind| Some((*wakers[kind as usize].first_key_value()?.0, kind)));
-        firsts.min_by_key(|&(key, _)| key)
-    }
-
-    fn can_fire(&self, kind: TimerKind) -> bool {
-        kind == TimerKind::Timeout || !self.are_sleeps_suspended.get()
+    pub(super) fn len(&self) -> usize {
+        self.wakers.borrow().len()
     }
 
     pub(super) fn next_due(&self) -> Time {
-        self.find_next().map_or(Time::NEVER, |((due, _), _)| due)
+        self.get_first_key().map_or(Time::NEVER, TimerKey::due)
     }
 
-    pub(super) fn wake_due_timers(&self) {
-        while let Some((key, kind)) = self.find_next()
-            && key < self.cutoff.get()
-        {
-            self.remove_waker(kind, key).into_iter().for_each(Waker::wake);
+    /// Whether a timer that had expired when the latest tick began has not been woken yet.
+    pub(super) fn has_expired_timer(&self) -> bool {
+        self.get_first_key().is_some_and(|key| key < self.cutoff.get())
+    }
+
+    fn get_first_key(&self) -> Option<TimerKey> {
+        self.wakers.borrow().first_key_value().map(|(&key, _)| key)
+    }
+
+    /// Wakes expired timers in order: at least one, and then until `budget` expires.
+    pub(super) fn wake_expired(&self, budget: &Budget) {
+        while self.has_expired_timer() {
+            let (_, waker) = self.wakers.borrow_mut().pop_first().expect("a timer has expired");
+            waker.wake();
+            if budget.is_expired() {
+                break;
+            }
         }
     }
 
-    fn remove_waker(&self, kind: TimerKind, key: TimerKey) -> Option<Waker> {
-        self.wakers.borrow_mut()[kind as usize].remove(&key)
-    }
-}
-
-/// The future of [`TickContext::sleep`](crate::TickContext::sleep).
-#[must_use = "a future does nothing unless it is awaited"]
-pub struct Sleep {
-    timers: Rc<Timers>,
-    kind: TimerKind,
-    key: TimerKey,
-}
-
-impl Sleep {
-    pub(super) fn new(timers: Rc<Timers>, kind: TimerKind, key: TimerKey) -> Self {
-        Self { timers, kind, key }
-    }
-}
-
-impl Future for Sleep {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let timers = &self.timers;
-        if timers.can_fire(self.kind) && self.key < timers.cutoff.get() {
-            return Poll::Ready(());
+    /// Wakes every timer. Only those that can fire before `deadline` register again.
+    pub(super) fn begin_shutdown(&self, deadline: Time) {
+        self.shutdown_deadline.set(Some(deadline));
+        for waker in self.wakers.take().into_values() {
+            waker.wake();
         }
-        let previous = timers.wakers.borrow_mut()[self.kind as usize]
-            .insert(self.key, context.waker().clone());
-        drop(previous);
-        timers.is_sleeping.update(|is_sleeping| is_sleeping || self.kind == TimerKind::Sleep);
+    }
+
+    pub(super) fn poll_timer(&self, kind: TimerKind, key: TimerKey, waker: &Waker) -> Poll<()> {
+        if self.can_fire(kind, key) {
+            if key < self.cutoff.get() {
+                self.remove_timer(key);
+                return Poll::Ready(());
+            }
+            let _previous_waker = self.wakers.borrow_mut().insert(key, waker.clone());
+        }
+        match kind {
+            TimerKind::Sleep => self.waits.report_wait(WaitReason::Dependency),
+            TimerKind::Interval => self.waits.report_wait(WaitReason::Interval),
+            // The future that it limits reports itself.
+            TimerKind::Timeout => {}
+        }
         Poll::Pending
     }
-}
 
-impl Drop for Sleep {
-    fn drop(&mut self) {
-        self.timers.remove_waker(self.kind, self.key);
-    }
-}
-
-impl fmt::Debug for Sleep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sleep").field("remaining", &self.key.0.since(self.timers.now())).finish()
-    }
-}
-
-/// The error of [`TickContext::timeout`](crate::TickContext::timeout).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the future did not complete within its timeout")]
-pub struct TimedOut;
-
-/// A periodic timer that does not drift, from [`TickContext::interval`](crate::TickContext::interval).
-pub struct Interval {
-    timers: Rc<Timers>,
-    period: Duration,
-    next_key: TimerKey,
-}
-
-impl Interval {
-    pub(super) fn new(timers: Rc<Timers>, period: Duration) -> Self {
-        assert!(!period.is_zero(), "an Interval's period must be above zero");
-        Self { next_key: timers.create_key(timers.now().after(period)), timers, period }
+    pub(super) fn remove_timer(&self, key: TimerKey) {
+        let _waker = self.wakers.borrow_mut().remove(&key);
     }
 
-    /// Waits until the next multiple of the period, and returns that time. If several have passed
-    /// already, it completes once for all of them. Dropping the future loses no tick.
-    pub async fn tick(&mut self) -> Instant {
-        Sleep::new(self.timers.clone(), TimerKind::Sleep, self.next_key).await;
-        let late_nanos = self.timers.now().nanos_since(self.next_key.0);
-        let due = self
-            .next_key
-            .0
-            .after(Duration::from_nanos(late_nanos - late_nanos % to_nanos(self.period)));
-        self.next_key = self.timers.create_key(due.after(self.period));
-        due.to_instant()
-    }
-}
-
-impl fmt::Debug for Interval {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interval").field("period", &self.period).finish_non_exhaustive()
+    fn can_fire(&self, kind: TimerKind, key: TimerKey) -> bool {
+        self.shutdown_deadline.get().is_none_or(|deadline| match kind {
+            TimerKind::Sleep | TimerKind::Timeout => key.due < deadline,
+            TimerKind::Interval => false,
+        })
     }
 }

@@ -1,4 +1,6 @@
-//! The executor's tick, and its part in a shutdown.
+//! The executor and its tick.
+
+mod shutdown;
 
 use std::fmt;
 use std::rc::Rc;
@@ -7,24 +9,22 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
+use super::budget::Budget;
 use super::context::TickContext;
-use super::functions::{Functions, WakeEvent, WakeQueue};
-use super::handle::{FunctionHandle, FunctionOutput};
+use super::functions::Functions;
+use super::handle::FunctionHandle;
+use super::output::FunctionOutput;
 use super::timers::Timers;
+use super::waits::WaitTracker;
+use super::wake_queue::WakeReceiver;
 use crate::clock::{Clock, ManualClock, Time};
 use crate::completion::ReadyHooks;
 use crate::context::{PoolId, ThreadContext};
-use crate::queue::Consumer;
-use crate::shutdown::{Member, NextWork, Participant, ShutdownReport, Stoppable};
-use crate::sync::Waiters;
 use crate::task::CancelToken;
 use crate::unwind::{self, FirstPanic};
 
-/// The wake queue's unused memory is freed after this many ticks, a second or a few at usual rates.
+/// Unused memory is freed after this many ticks, a second or a few at usual rates.
 const TICKS_PER_TRIM: u64 = 128;
-/// After a shutdown's deadline, functions are polled in up to this many ticks, so that they can
-/// handle the errors of their tasks. A function that wakes itself must not prolong that.
-const MAX_FINAL_TICKS: usize = 16;
 
 /// What an executor's tick did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ const MAX_FINAL_TICKS: usize = 16;
 pub struct ExecutorReport {
     /// How many functions were polled.
     pub polled: usize,
-    /// Wake-ups that the next tick would handle.
+    /// Wake-ups that the next tick would handle. The due timers that the budget left count as one.
     pub remaining: usize,
 }
 
@@ -69,8 +69,7 @@ pub struct TickExecutor<S: 'static = ()> {
     context: TickContext<S>,
     functions: Rc<Functions>,
     timers: Rc<Timers>,
-    queue: Arc<WakeQueue>,
-    events: Consumer<WakeEvent>,
+    receiver: WakeReceiver,
     hooks: Arc<ReadyHooks>,
     tick_count: u64,
 }
@@ -81,26 +80,54 @@ impl<S> TickExecutor<S> {
         Self::from_clock(Clock::System)
     }
 
-    /// For tests: an executor whose timers follow `clock`.
+    /// An executor whose timers follow `clock`, for tests or for game time.
+    ///
+    /// A game that advances the clock in each tick that it simulates gets timers that pause with
+    /// it. Functions that await tasks still run during a pause, and the budget of
+    /// [`tick_within`](Self::tick_within) still limits real time.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickpool::{ManualClock, TickExecutor};
+    ///
+    /// const STEP: Duration = Duration::from_millis(50);
+    ///
+    /// let game_time = ManualClock::new();
+    /// let mut executor = TickExecutor::with_clock(&game_time);
+    /// let respawn_delay = executor.context().sleep(10 * STEP);
+    /// executor.spawn(async move |context| {
+    ///     respawn_delay.await;
+    ///     context.with_state(|is_alive| *is_alive = true);
+    /// });
+    ///
+    /// let mut is_alive = false;
+    /// let mut tick_count = 0;
+    /// while !is_alive {
+    ///     let is_paused = (5..105).contains(&tick_count);
+    ///     if !is_paused {
+    ///         game_time.advance(STEP);
+    ///     }
+    ///     executor.tick_within(&mut is_alive, Duration::from_millis(2));
+    ///     tick_count += 1;
+    /// }
+    /// assert_eq!(tick_count, 110);
+    /// ```
+    ///
+    /// A shutdown advances the clock itself, so sleeps that are due before its deadline complete
+    /// even if the game is paused. Keep timers that must follow real time, such as a login's
+    /// timeout, on a second executor.
     pub fn with_clock(clock: &ManualClock) -> Self {
         Self::from_clock(Clock::Manual(clock.clone()))
     }
 
     fn from_clock(clock: Clock) -> Self {
-        let (hooks, timers) = (Arc::default(), Rc::new(Timers::new(clock)));
-        let (queue, events) = WakeQueue::new(&hooks);
-        let functions = Rc::new(Functions::new(queue.clone(), timers.clone()));
+        let hooks = Arc::default();
+        let receiver = WakeReceiver::new(&hooks);
+        let waits = Rc::new(WaitTracker::default());
+        let timers = Rc::new(Timers::new(clock, waits.clone()));
+        let functions = Rc::new(Functions::new(receiver.queue().clone(), waits));
         let context = TickContext::new(timers.clone(), functions.clone());
-        Self {
-            id: PoolId::allocate(),
-            context,
-            functions,
-            timers,
-            queue,
-            events,
-            hooks,
-            tick_count: 0,
-        }
+        Self { id: PoolId::allocate(), context, functions, timers, receiver, hooks, tick_count: 0 }
     }
 
     /// Starts `function` in the next tick. Like a callback, it may add tasks past `max_pending`.
@@ -132,29 +159,34 @@ impl<S> TickExecutor<S> {
     }
 
     /// Polls, once each, the functions that had been woken or whose timers were due when the call
-    /// began.
+    /// began. The executor's time is constant until it returns.
     ///
     /// # Panics
     /// If a function does. That function is over, and all others stay for the next tick.
     pub fn tick(&mut self, state: &mut S) -> ExecutorReport {
-        self.poll_functions(state, None)
+        self.tick_with_budgets(state, &Budget::Unlimited, &Budget::Unlimited)
     }
 
     /// As [`tick`](Self::tick), but stops after the poll that uses up `budget`. It polls at least
     /// one function if any is woken, and keeps the rest in order.
+    ///
+    /// On a manual clock, `budget` is used up once it has passed either on that clock or in real
+    /// time.
     pub fn tick_within(&mut self, state: &mut S, budget: Duration) -> ExecutorReport {
-        self.poll_functions(state, Some(self.timers.clock().now().after(budget)))
+        // Waking gets at most half, so that a backlog of timers leaves time to poll.
+        let wake_budget = Budget::start(self.timers.clock(), budget / 2);
+        let poll_budget = Budget::start(self.timers.clock(), budget);
+        self.tick_with_budgets(state, &wake_budget, &poll_budget)
     }
 
     /// Sleeps until a function is woken, a timer is due or `timeout` has passed. Returns whether a
     /// tick has something to do. On a manual clock, it does not wait for timers.
     pub fn wait_until_woken(&self, timeout: Duration) -> bool {
-        let (clock, due, head_index) =
-            (self.timers.clock(), self.timers.next_due(), self.events.head_index());
-        let until_due = clock.as_manual().map_or_else(|| due.since(clock.now()), |_| timeout);
-        let has_work = || self.queue.tail_index() > head_index || due <= clock.now();
-        self.events.has_stalled()
-            || self.queue.waiters().wait_until(timeout.min(until_due), has_work)
+        let timeout = match self.timers.clock() {
+            Clock::System => timeout.min(self.timers.next_due().since(Time::now())),
+            Clock::Manual(_) => timeout,
+        };
+        self.receiver.queue().waiters().wait_until(timeout, || self.has_work())
     }
 
     /// When the next sleep, interval or timeout is due. [`ready`](Self::ready) does not cover these.
@@ -165,7 +197,7 @@ impl<S> TickExecutor<S> {
     /// A channel that gets a message when a function has been woken, as
     /// [`ThreadPool::ready`](crate::ThreadPool::ready) does for results.
     pub fn ready(&self) -> Receiver<()> {
-        let receiver = self.queue.signal().get_receiver();
+        let receiver = self.receiver.queue().signal().get_receiver();
         self.add_listener();
         receiver
     }
@@ -177,141 +209,80 @@ impl<S> TickExecutor<S> {
     }
 
     fn add_listener(&self) {
-        self.queue.signal().add_listener();
+        self.receiver.queue().signal().add_listener();
         self.signal_remaining();
     }
 
-    fn count_woken(&self) -> usize {
-        (self.queue.tail_index() - self.events.head_index()) as usize
-            + usize::from(self.events.has_stalled())
+    fn has_work(&self) -> bool {
+        self.receiver.count_queued() > 0 || self.timers.next_due() <= self.timers.clock().now()
     }
 
     fn signal_remaining(&self) -> usize {
-        let remaining = self.count_woken();
+        let remaining = self.receiver.count_queued() + usize::from(self.timers.has_expired_timer());
         if remaining > 0 {
-            self.queue.signal().fire();
+            self.receiver.queue().signal().fire();
         }
         remaining
     }
 
-    fn poll_functions(&mut self, state: &mut S, budget_end: Option<Time>) -> ExecutorReport {
+    fn tick_with_budgets(
+        &mut self,
+        state: &mut S,
+        wake_budget: &Budget,
+        poll_budget: &Budget,
+    ) -> ExecutorReport {
         let timers = self.timers.clone();
         let _tick = timers.enter_tick();
-        timers.wake_due_timers();
-        self.queue.signal().rearm();
+        self.wake_cancelled(wake_budget);
+        timers.wake_expired(wake_budget);
+        self.receiver.queue().signal().rearm();
         let context = self.context.clone();
-        let (polled, panic) = context.lend_state(state, || self.run_events(budget_end));
+        let (polled, panic) = context.lend_state(state, || self.poll_functions(poll_budget));
         self.tick_count += 1;
         if self.tick_count.is_multiple_of(TICKS_PER_TRIM) {
-            self.queue.trim_memory();
+            self.receiver.queue().trim_memory();
+            self.functions.trim_memory();
         }
         let remaining = self.signal_remaining();
         panic.resume();
         ExecutorReport { polled, remaining }
     }
 
-    /// Handles the events that are queued now. Returns the number of polls, and a panic that ended
-    /// them.
-    fn run_events(&mut self, budget_end: Option<Time>) -> (usize, FirstPanic) {
-        let (_context, mut polled) = (ThreadContext::Callback(self.id).enter(), 0);
-        self.events.refresh_tail();
-        while let Some(event) = self.events.pop_value() {
-            match event {
-                WakeEvent::Cancelled(token) => self.functions.wake_cancelled(&token),
-                WakeEvent::Woken(runnable) => {
-                    runnable.run();
-                    polled += 1;
-                    let panic = self.functions.take_panic();
-                    if panic.is_set()
-                        || budget_end.is_some_and(|end| self.timers.clock().now() >= end)
-                    {
-                        return (polled, panic);
-                    }
-                }
+    fn wake_cancelled(&mut self, budget: &Budget) {
+        for token in self.receiver.receive_cancelled_tokens() {
+            self.functions.wake_cancelled(&token, budget);
+            if budget.is_expired() {
+                break;
             }
         }
-        (polled, FirstPanic::default())
+    }
+
+    /// Polls the functions that are queued now. Returns the number of polls, and a panic that ended
+    /// them.
+    fn poll_functions(&mut self, budget: &Budget) -> (usize, FirstPanic) {
+        let _context = ThreadContext::Callback(self.id).enter();
+        let mut poll_count = 0;
+        for runnable in self.receiver.receive_runnables() {
+            runnable.run();
+            poll_count += 1;
+            let panic = self.functions.take_panic();
+            if panic.is_set() || budget.is_expired() {
+                return (poll_count, panic);
+            }
+        }
+        (poll_count, FirstPanic::default())
     }
 
     /// Drops every function, on this thread. It waits for a wake-up that another thread has begun.
     fn drop_functions(&mut self, panic: &mut FirstPanic) {
         self.functions.close();
         while self.functions.len() > 0 {
-            let (polled, caught) = self.run_events(None);
+            let (poll_count, caught) = self.poll_functions(&Budget::Unlimited);
             panic.catch(|| caught.resume());
-            if polled == 0 {
+            if poll_count == 0 {
                 std::thread::yield_now();
             }
         }
-    }
-}
-
-impl<S> Participant<S> for TickExecutor<S> {
-    fn id(&self) -> PoolId {
-        self.id
-    }
-
-    fn clock(&self) -> Clock {
-        self.timers.clock().clone()
-    }
-
-    fn get_waiters(&self) -> Arc<Waiters> {
-        self.queue.waiters().clone()
-    }
-
-    fn begin_shutdown(&mut self, _: &[PoolId], _: Time) {
-        self.timers.suspend_sleeps();
-    }
-
-    fn ended_count(&self) -> u64 {
-        0
-    }
-
-    fn accepted_count(&self) -> u64 {
-        (self.functions.count_in_progress() + self.count_woken()) as u64
-    }
-
-    fn run_tick(&mut self, state: &mut S) {
-        self.tick(state);
-    }
-
-    fn get_next_work(&mut self) -> NextWork {
-        if self.count_woken() > 0 { NextWork::Now } else { NextWork::At(self.timers.next_due()) }
-    }
-
-    fn stop_work(&mut self, _: bool) {}
-
-    fn finish_shutdown(
-        &mut self,
-        state: &mut S,
-        _: Time,
-        report: &mut ShutdownReport,
-        panic: &mut FirstPanic,
-    ) {
-        let mut final_ticks = 0..MAX_FINAL_TICKS;
-        while self.count_woken() > 0 && final_ticks.next().is_some() {
-            panic.catch(|| self.tick(state));
-        }
-        let unfinished_count = self.functions.count_in_progress();
-        report.unfinished_functions += unfinished_count;
-        // Destructors may still use the state.
-        self.context.clone().lend_state(state, || self.drop_functions(panic));
-        if unfinished_count > 0 {
-            let count = format_args!("{unfinished_count} async functions");
-            panic.catch(
-                || log::warn!(target: "tickpool", "the shutdown dropped {count} in progress"),
-            );
-        }
-    }
-
-    fn finishes_last(&self) -> bool {
-        true
-    }
-}
-
-impl<S> Stoppable<S> for TickExecutor<S> {
-    fn as_member(&mut self) -> Member<'_, S> {
-        Member(self)
     }
 }
 
