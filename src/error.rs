@@ -1,4 +1,4 @@
-//! Why a pool did not start, or did not take a task.
+//! Errors from starting a pool and from adding a task.
 
 use std::any::Any;
 use std::{error, fmt, io};

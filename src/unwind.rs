@@ -1,24 +1,24 @@
-//! Containing panics in users' code.
+//! Catches panics in user code.
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 
 pub(crate) type Payload = Box<dyn Any + Send>;
 
-/// Callers treat whatever `work` touched as suspect afterwards, which is what unwind safety asks.
+/// For unwind safety, callers treat state that `work` accessed as inconsistent after a panic.
 #[inline(always)]
 pub(crate) fn catch_panic<R>(work: impl FnOnce() -> R) -> Result<R, Payload> {
     panic::catch_unwind(AssertUnwindSafe(work))
 }
 
-/// Runs `work` where nobody could receive its panic. The panic hook has reported it already.
+/// Runs `work` and drops its panic payload, if any. The panic hook has already reported the panic.
 pub(crate) fn suppress_panic(work: impl FnOnce()) {
     if let Err(payload) = catch_panic(work) {
         drop_payload(payload);
     }
 }
 
-/// Drops a payload, whose own `Drop` may panic with another, and so on. An endless chain is leaked.
+/// Drops `payload`, whose `Drop` may panic with another payload. Leaks it after 8 such panics.
 #[cold]
 pub(crate) fn drop_payload(mut payload: Payload) {
     for _ in 0..8 {

@@ -1,30 +1,30 @@
-//! The side of a round that adds the checks, decides whether to call workers, and waits.
+//! The caller's side of a round: adds checks, decides when to wake workers, and waits.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::sync::Arc;
 
+use super::chunk::Failure;
 use super::epoch::Epoch;
 use super::registry::RoundRegistry;
-use super::run::Failure;
 use crate::clock::Time;
 use crate::sync::MODELLED;
 use crate::unwind;
 
-/// The caller works alone until the round has lasted this long, which is what waking a worker costs
-/// it. A round that ends sooner would only be slowed down. Under loom, one check takes this long.
-const WAKE_UP_NANOS: u64 = if MODELLED { 0 } else { 10_000 };
-/// An addition that may have at most this many checks calls the workers at once, since running even
-/// one slow check alone would be a large part of it.
-const FEW_CHECKS: usize = if MODELLED { 2 } else { 8 };
+/// The caller's cost of waking a worker. Checks run serially until the round has lasted this long,
+/// since workers would slow a shorter round down. Under loom, the serial phase is one check.
+const WAKE_UP_COST_NANOS: u64 = if MODELLED { 0 } else { 10_000 };
+/// If the lower bound of an iterator's `size_hint` is at most this, `add` wakes workers at once,
+/// since one slow check run serially would be a large fraction of the total time.
+const MAX_EAGER_CHECK_COUNT: usize = if MODELLED { 2 } else { 8 };
 
-/// The state of a round that the caller still runs alone.
+/// The state of a round whose checks still run serially on the caller.
 struct SerialPhase {
     started_at: Time,
     /// The clock is read after 1, 2, 4 and so on checks of one type, up to the batch size.
     stride: usize,
-    checks_until_reading: usize,
-    /// Identifies the type of the last addition.
+    checks_until_clock_read: usize,
+    /// The `type_name` of the checks in the last call to `add`.
     check_type: &'static str,
 }
 
@@ -78,10 +78,10 @@ struct SerialPhase {
 ///     Ok::<_, ()>(())
 /// });
 /// ```
-// Users only ever borrow one, so each reaches the end of a `run_round`, even if two are swapped.
+// Users only borrow a `Control`, so each reaches the end of a `run_round`, even if two are swapped.
 pub struct Control<'env, E> {
     registry: Arc<RoundRegistry>,
-    /// `None` once the workers have been called.
+    /// `None` once the workers have been notified.
     serial: Option<SerialPhase>,
     epoch: Option<Epoch<'env, E>>,
     /// The earliest failure, once no check before it can still fail.
@@ -89,7 +89,7 @@ pub struct Control<'env, E> {
 }
 
 impl<'env, E: Send + 'env> Control<'env, E> {
-    /// Opens a round, lends it to `body`, and completes it however `body` ends.
+    /// Opens a round, passes it to `body`, and completes it even if `body` fails or panics.
     pub(super) fn run_round<T>(
         registry: &Arc<RoundRegistry>,
         body: impl FnOnce(&mut Self) -> Result<T, E>,
@@ -98,7 +98,7 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         let serial = SerialPhase {
             started_at: Time::now(),
             stride: 1,
-            checks_until_reading: 1,
+            checks_until_clock_read: 1,
             check_type: "",
         };
         let mut control =
@@ -147,7 +147,8 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         }
     }
 
-    /// Runs checks on the caller for as long as the rule says. Returns whether the addition is done.
+    /// Runs checks on the caller until the serial phase ends. Returns `true` if `checks` is
+    /// exhausted or one has failed.
     #[inline(always)]
     fn run_serially<F: FnOnce() -> Result<(), E>>(
         &mut self,
@@ -158,25 +159,25 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         if !std::ptr::eq(serial.check_type, std::any::type_name::<F>()) {
             serial.check_type = std::any::type_name::<F>();
             serial.stride = 1;
-            serial.checks_until_reading = 1;
+            serial.checks_until_clock_read = 1;
         }
-        let mut needs_workers = has_workers && checks.size_hint().0 <= FEW_CHECKS;
+        let mut needs_workers = has_workers && checks.size_hint().0 <= MAX_EAGER_CHECK_COUNT;
         while !needs_workers {
-            for checks_until_reading in (1..serial.checks_until_reading + 1).rev() {
+            for checks_until_clock_read in (1..serial.checks_until_clock_read + 1).rev() {
                 let Some(check) = checks.next() else {
-                    serial.checks_until_reading = checks_until_reading;
+                    serial.checks_until_clock_read = checks_until_clock_read;
                     return true;
                 };
-                if let failure @ Some(_) = Failure::catch(check) {
+                if let failure @ Some(_) = Failure::run_check(check) {
                     self.verdict = failure;
                     return true;
                 }
             }
             serial.stride =
                 serial.stride.saturating_mul(2).min(self.registry.batch_size()).min(usize::MAX / 2);
-            serial.checks_until_reading = serial.stride;
+            serial.checks_until_clock_read = serial.stride;
             needs_workers =
-                has_workers && Time::now().nanos_since(serial.started_at) >= WAKE_UP_NANOS;
+                has_workers && Time::now().nanos_since(serial.started_at) >= WAKE_UP_COST_NANOS;
         }
         self.serial = None;
         checks.size_hint().1 == Some(0)
@@ -189,8 +190,8 @@ impl<'env, E: Send + 'env> Control<'env, E> {
         self.verdict.is_some() || self.epoch.as_ref().is_some_and(Epoch::has_failed)
     }
 
-    /// Helps until every check added so far is done, and returns the verdict on them. The round
-    /// stays open, and `run` returns the same error.
+    /// Runs checks until all that were added so far are complete, and returns their result. The
+    /// round stays open, and `run` returns the same error.
     ///
     /// # Panics
     /// If the earliest failure is a panic. `run` then resumes that check's own panic.

@@ -9,29 +9,29 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
+use super::chunk::{Chunk, EarliestFailure, ExecuteFn, Failure};
 use super::registry::RoundRegistry;
 use super::round::{BatchRunner, Round};
-use super::run::{EarliestFailure, Execute, Failure, Run};
 use crate::cpu_limit::{CoreReservation, CpuLimit};
 use crate::sync::{AtomicPtr, Mutex, Release};
 
 /// An epoch ends after this many checks. That bounds the memory, the checks that are produced after
-/// a failure, and the numbers, which therefore never wrap.
+/// a failure, and the check numbers, which therefore never wrap.
 const MAX_CHECK_COUNT: usize = 8192;
-/// It also ends once its arena is this large, if every thread has had several checks. A larger
-/// arena is freed afterwards.
+/// An epoch also ends once its arena exceeds this size and it has `MIN_CHECKS_PER_THREAD` checks
+/// per thread. A larger arena is freed instead of reused.
 const MAX_ARENA_BYTES: usize = 1 << 20;
 const MIN_CHECKS_PER_THREAD: usize = 4;
-/// A run holds no more than this, unless one check does.
-const MAX_RUN_BYTES: usize = 64 * 1024;
+/// The maximum size of a chunk, unless a single check is larger.
+const MAX_CHUNK_BYTES: usize = 64 * 1024;
 
-/// The run that checks are being added to.
+/// The chunk that checks are being added to.
 #[derive(Clone, Copy)]
-struct OpenRun {
-    run: NonNull<Run>,
+struct OpenChunk {
+    chunk: NonNull<Chunk>,
     /// The compiler may give two types one function, but only if their code is the same.
     check_type: (usize, Layout),
-    /// The numbers that it has capacity for.
+    /// The chunk has capacity for the check numbers `start..end`.
     start: usize,
     end: usize,
     checks: NonNull<u8>,
@@ -42,7 +42,7 @@ pub(super) struct Epoch<'env, E> {
     registry: Arc<RoundRegistry>,
     round: Arc<Round>,
     arena: Bump,
-    open_run: Option<OpenRun>,
+    open_chunk: Option<OpenChunk>,
     check_count: usize,
     /// An `Arc`, so that workers' pointers to it stay valid when the epoch moves.
     earliest: Arc<EarliestFailure<E>>,
@@ -60,7 +60,7 @@ impl<'env, E: Send + 'env> Epoch<'env, E> {
         Self {
             round,
             arena: registry.take_arena(),
-            open_run: None,
+            open_chunk: None,
             check_count: 0,
             earliest: Arc::new(Mutex::new(None)),
             _cores: CpuLimit::global().reserve_cores(registry.worker_count()),
@@ -81,24 +81,24 @@ impl<'env, E: Send + 'env> Epoch<'env, E> {
     where
         F: FnOnce() -> Result<(), E> + Send + 'env,
     {
-        let execute: Execute = Run::execute_checks::<F, E>;
+        let execute: ExecuteFn = Chunk::execute_checks::<F, E>;
         let check_type = (execute as usize, Layout::new::<F>());
-        let mut open_run = self.open_run.filter(|run| run.check_type == check_type);
+        let mut open_chunk = self.open_chunk.filter(|chunk| chunk.check_type == check_type);
         while !self.has_failed() {
             let number = self.check_count;
-            let usable_run = open_run.filter(|run| number < run.end);
-            if usable_run.is_none() && self.is_full() {
+            let usable_chunk = open_chunk.filter(|chunk| number < chunk.end);
+            if usable_chunk.is_none() && self.is_full() {
                 return false;
             }
             let Some(check) = checks.next() else { break };
-            let run = usable_run.unwrap_or_else(|| {
-                *open_run.insert(self.start_run::<F>(execute, checks.size_hint().0))
+            let chunk = usable_chunk.unwrap_or_else(|| {
+                *open_chunk.insert(self.start_chunk::<F>(execute, checks.size_hint().0))
             });
             self.check_count = number + 1;
-            // SAFETY: the run is linked, and has capacity for this number, laid out for `F`. The arena
-            // is not reset until `drop` has waited for the check.
+            // SAFETY: the chunk is linked, and has capacity for this number as an `F`. The
+            // arena is not reset until `drop` has waited for the check.
             unsafe {
-                run.checks.cast::<F>().add(number - run.start).write(check);
+                chunk.checks.cast::<F>().add(number - chunk.start).write(check);
                 self.round.publish_checks(number + 1);
             }
         }
@@ -106,37 +106,45 @@ impl<'env, E: Send + 'env> Epoch<'env, E> {
     }
 
     fn is_full(&self) -> bool {
-        let has_fed_every_thread =
+        let has_min_check_count =
             self.check_count >= MIN_CHECKS_PER_THREAD * (self.registry.worker_count() + 1);
         self.check_count >= MAX_CHECK_COUNT
-            || has_fed_every_thread && self.arena.allocated_bytes() > MAX_ARENA_BYTES
+            || has_min_check_count && self.arena.allocated_bytes() > MAX_ARENA_BYTES
     }
 
-    /// Starts a run with capacity for one check, and for as many of `expected_count` more as fit.
+    /// Starts a chunk with capacity for one check, and for as many of `expected_count` more as fit.
     #[cold]
-    fn start_run<F>(&mut self, execute: Execute, expected_count: usize) -> OpenRun {
+    fn start_chunk<F>(&mut self, execute: ExecuteFn, expected_count: usize) -> OpenChunk {
         let layout = Layout::new::<F>();
         let start = self.check_count;
         let check_type = (execute as usize, layout);
-        let doubled = self
-            .open_run
-            .filter(|run| run.check_type == check_type)
-            .map_or(0, |run| 2 * (run.end - run.start));
-        let max_capacity = (MAX_RUN_BYTES / layout.size().max(1)).clamp(1, MAX_CHECK_COUNT - start);
-        let capacity = expected_count.saturating_add(1).max(doubled).min(max_capacity);
-        let checks = self
-            .arena
-            .alloc_layout(Layout::array::<F>(capacity).expect("it is small, or one check"));
+        let doubled_capacity = self
+            .open_chunk
+            .filter(|chunk| chunk.check_type == check_type)
+            .map_or(0, |chunk| 2 * (chunk.end - chunk.start));
+        let max_capacity =
+            (MAX_CHUNK_BYTES / layout.size().max(1)).clamp(1, MAX_CHECK_COUNT - start);
+        let capacity = expected_count.saturating_add(1).max(doubled_capacity).min(max_capacity);
+        let checks = self.arena.alloc_layout(
+            Layout::array::<F>(capacity).expect("capacity is 1, or fits in MAX_CHUNK_BYTES"),
+        );
         let earliest = NonNull::from(&*self.earliest).cast();
         let next = AtomicPtr::new(ptr::null_mut());
-        let run = NonNull::from(self.arena.alloc(Run { start, checks, execute, earliest, next }));
+        let chunk =
+            NonNull::from(self.arena.alloc(Chunk { start, checks, execute, earliest, next }));
         // SAFETY: the arena is not reset while the epoch lives.
-        let link = self.open_run.map(|last| &unsafe { last.run.as_ref() }.next);
-        link.unwrap_or(self.round.first_run()).store(run.as_ptr(), Release);
-        *self.open_run.insert(OpenRun { run, check_type, start, end: start + capacity, checks })
+        let link = self.open_chunk.map(|last| &unsafe { last.chunk.as_ref() }.next);
+        link.unwrap_or(self.round.first_chunk()).store(chunk.as_ptr(), Release);
+        *self.open_chunk.insert(OpenChunk {
+            chunk,
+            check_type,
+            start,
+            end: start + capacity,
+            checks,
+        })
     }
 
-    /// Helps until every check is done, and returns the earliest failure.
+    /// Runs checks until all are complete, and returns the earliest failure.
     pub(super) fn finish(self) -> Option<Failure<E>> {
         let earliest = self.earliest.clone();
         drop(self);

@@ -75,13 +75,16 @@ fn round_end() {
                     }]);
                     Ok(())
                 });
-                assert_eq!((verdict, counters.map(|it| it.increment())), (Ok(()), [1, 1]));
+                assert_eq!(
+                    (verdict, counters.map(|counter| counter.increment())),
+                    (Ok(()), [1, 1])
+                );
             }
         });
     });
 }
 
-/// Three checks are more than a few here, so the caller runs the first and then calls the worker.
+/// Three checks exceed `MAX_EAGER_CHECK_COUNT`, so the caller runs one and then wakes the worker.
 #[test]
 fn the_earliest_failure_wins() {
     model(2, || {

@@ -11,7 +11,7 @@ use crate::error::StartError;
 use crate::threads::spawn_thread;
 use crate::{sys, unwind};
 
-/// Runs a batch of checks on several threads, now, and gives the verdict that a plain loop would.
+/// Runs a batch of checks on several threads, and returns the same result as a serial loop.
 ///
 /// A check is any `FnOnce() -> Result<(), E> + Send`, and may borrow from the caller. Its workers
 /// are its own, and are parked between rounds. While a round uses them, the pools' CPU limit leaves
@@ -61,8 +61,8 @@ impl CheckQueue {
         Ok(queue)
     }
 
-    /// Opens a round, lets `produce` add checks to it, and helps until each has been run or
-    /// skipped, and dropped. Rounds may be opened from several threads, and inside each other.
+    /// Opens a round, lets `produce` add checks to it, and blocks until each has been run or
+    /// skipped, and dropped. The caller runs checks too. Rounds may be concurrent or nested.
     ///
     /// Returns the error of the earliest-added check that fails, whatever the timing, or else what
     /// `produce` returns. Checks after a failed one are skipped unless they have started.

@@ -1,6 +1,6 @@
-//! Where rounds ask for workers, and workers find them.
+//! The list of open rounds, from which workers claim checks.
 //!
-//! Publishing a check is a plain store, which wakes nobody. Instead, while any round is adding
+//! Publishing a check is a plain store, which wakes no thread. Instead, while any round is adding
 //! checks and a worker is free, one worker polls for them.
 
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use crate::sync::{
 };
 use crate::threads::{ThreadLists, WorkSource, WorkerHandle, WorkerSet};
 
-/// The polling worker spins at this interval for about one wake-up's time.
+/// The polling worker spins at this interval for about the latency of one wake-up.
 const SPIN_INTERVAL: Duration = Duration::from_micros(2);
 const SPIN_COUNT: u32 = if crate::sync::MODELLED { 0 } else { 16 };
-/// It then parks for ever longer times, up to this one, because the producer may be blocked.
+/// It then parks with exponential back-off up to this interval, since the producer may be blocked.
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(super) struct RoundRegistry {
@@ -32,7 +32,7 @@ pub(super) struct RoundRegistry {
 
 #[derive(Default)]
 struct State {
-    /// Each with whether its owner is still adding checks.
+    /// Each round, and whether its owner is still adding checks.
     rounds: Vec<(Arc<Round>, bool)>,
     poller: Option<Thread>,
 }
@@ -49,7 +49,7 @@ impl State {
 
 pub(super) enum Assignment {
     /// It holds no checks yet, since the worker that this one wakes next may preempt it.
-    Run(BatchRunner),
+    RunBatches(BatchRunner),
     Poll,
 }
 
@@ -101,7 +101,7 @@ impl RoundRegistry {
         });
     }
 
-    /// Notes that `round` will publish no further check.
+    /// Records that `round` will publish no further check.
     pub(super) fn end_production(&self, round: &Arc<Round>) {
         self.notify_workers(|state| {
             for (other, is_producing) in &mut state.rounds {
@@ -139,12 +139,12 @@ impl RoundRegistry {
         self.workers.update_lists(|lists| lists.stop_workers_above(0));
     }
 
-    /// A worker's whole life.
+    /// The main loop of a worker thread. Returns after `stop_workers`.
     pub(super) fn run_worker(mut self: &Self, handle: &WorkerHandle) {
         self.workers.start_worker(handle, &mut self);
         while let Some(assignment) = self.workers.find_work(handle, &mut self) {
             match assignment {
-                Assignment::Run(mut runner) => runner.run_batches(),
+                Assignment::RunBatches(mut runner) => runner.run_batches(),
                 Assignment::Poll => self.poll_rounds(),
             }
         }
@@ -175,7 +175,7 @@ impl WorkSource for &RoundRegistry {
     fn poll_work(&mut self) -> Option<Assignment> {
         let mut state = self.state.lock();
         let assignment = match state.rounds.iter().find(|(round, _)| round.count_unclaimed() > 0) {
-            Some((round, _)) => Assignment::Run(BatchRunner::new(round.clone())),
+            Some((round, _)) => Assignment::RunBatches(BatchRunner::new(round.clone())),
             None if state.poller.is_none() && state.is_any_producing() => {
                 state.poller = Some(current_thread());
                 Assignment::Poll

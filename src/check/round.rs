@@ -6,15 +6,15 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::run::Run;
+use super::chunk::Chunk;
 use crate::sync::{
     AcqRel, Acquire, AtomicPtr, AtomicUsize, CachePadded, MODELLED, Parker, Relaxed, Release,
     spin_for,
 };
 
-/// The last checks end at about the same time, so the owner polls for one wake-up's time first.
-const POLL_COUNT: u32 = if MODELLED { 0 } else { 200 };
-const POLL_INTERVAL: Duration = Duration::from_nanos(100);
+/// The last checks finish close together, so the owner spins for one wake-up's latency, then parks.
+const COMPLETION_POLL_COUNT: u32 = if MODELLED { 0 } else { 200 };
+const COMPLETION_POLL_INTERVAL: Duration = Duration::from_nanos(100);
 
 pub(super) struct Round {
     published: CachePadded<AtomicUsize>,
@@ -22,7 +22,7 @@ pub(super) struct Round {
     completed: CachePadded<AtomicUsize>,
     /// The lowest number of a check known to have failed. Read for every check, and rarely written.
     first_failure: AtomicUsize,
-    first_run: AtomicPtr<Run>,
+    first_chunk: AtomicPtr<Chunk>,
     owner: Parker,
     thread_count: usize,
     batch_size: usize,
@@ -35,19 +35,19 @@ impl Round {
             claimed: CachePadded::default(),
             completed: CachePadded::default(),
             first_failure: AtomicUsize::new(usize::MAX),
-            first_run: AtomicPtr::new(ptr::null_mut()),
+            first_chunk: AtomicPtr::new(ptr::null_mut()),
             owner: Parker::default(),
             thread_count,
             batch_size,
         }
     }
 
-    pub(super) fn first_run(&self) -> &AtomicPtr<Run> {
-        &self.first_run
+    pub(super) fn first_chunk(&self) -> &AtomicPtr<Chunk> {
+        &self.first_chunk
     }
 
     /// # Safety
-    /// The checks below `check_count` are in runs that are linked from `first_run`, and these stay
+    /// The checks below `check_count` are in chunks linked from `first_chunk`, and these stay
     /// valid until `wait_for_completion` has returned.
     #[inline(always)]
     pub(super) unsafe fn publish_checks(&self, check_count: usize) {
@@ -64,12 +64,12 @@ impl Round {
         self.published.load(Acquire).saturating_sub(claimed)
     }
 
-    /// For the owner, once every published check has been claimed.
+    /// Blocks until `completed` equals `published`. The owner calls it once every check is claimed.
     pub(super) fn wait_for_completion(&self) {
-        let mut polls = 0..POLL_COUNT;
+        let mut polls = 0..COMPLETION_POLL_COUNT;
         while self.completed.load(Acquire) != self.published.load(Relaxed) {
             match polls.next() {
-                Some(_) => spin_for(POLL_INTERVAL),
+                Some(_) => spin_for(COMPLETION_POLL_INTERVAL),
                 None => drop(self.owner.park(None)),
             }
         }
@@ -93,35 +93,36 @@ impl Round {
 /// One thread's position in a round.
 pub(super) struct BatchRunner {
     round: Arc<Round>,
-    /// The run of the last check that this runner executed, or null. It dangles once the epoch ends.
-    run: *const Run,
+    /// The chunk of the last check that this runner executed, or null. Dangles once the epoch ends.
+    chunk: *const Chunk,
 }
 
 impl BatchRunner {
     pub(super) fn new(round: Arc<Round>) -> Self {
-        Self { round, run: ptr::null() }
+        Self { round, chunk: ptr::null() }
     }
 
     /// Runs or skips checks until none is left to claim.
     pub(super) fn run_batches(&mut self) {
         let round = &*self.round;
         while let Some(numbers) = round.claim_batch() {
-            if self.run.is_null() {
-                self.run = round.first_run.load(Acquire);
+            if self.chunk.is_null() {
+                self.chunk = round.first_chunk.load(Acquire);
             }
             let mut number = numbers.start;
             while number < numbers.end {
-                // SAFETY: the owner waits for this batch, so its arena is alive. A run is linked
+                // SAFETY: the owner waits for this batch, so its arena is alive. A chunk is linked
                 // before any of its checks is published, and a runner's claims only increase.
-                let (run, next) = unsafe { (&*self.run, (*self.run).next.load(Acquire).as_ref()) };
+                let (chunk, next) =
+                    unsafe { (&*self.chunk, (*self.chunk).next.load(Acquire).as_ref()) };
                 let end = next.map_or(numbers.end, |next| next.start.min(numbers.end));
                 if number < end {
-                    // SAFETY: these checks are in this run, and were claimed for this batch alone.
-                    unsafe { (run.execute)(run, number..end, &round.first_failure) };
+                    // SAFETY: these checks are in this chunk, and were claimed by this batch only.
+                    unsafe { (chunk.execute)(chunk, number..end, &round.first_failure) };
                     number = end;
                 }
                 if let Some(next) = next.filter(|next| next.start <= number) {
-                    self.run = next;
+                    self.chunk = next;
                 }
             }
             let completed = round.completed.fetch_add(numbers.len(), AcqRel) + numbers.len();

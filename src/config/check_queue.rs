@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::error::check_range;
-use super::{ConfigError, MAX_THREADS, settings};
+use super::{ConfigError, MAX_THREADS, impl_section_config};
 use crate::sys::{self, CpuQuota};
 
 /// The settings of a [`CheckQueue`](crate::CheckQueue), which
@@ -18,7 +18,7 @@ pub struct CheckQueueConfig {
     pub batch_size: usize,
 }
 
-settings!(CheckQueueConfig { threads: usize, batch_size: usize });
+impl_section_config!(CheckQueueConfig { threads: usize, batch_size: usize });
 
 impl Default for CheckQueueConfig {
     fn default() -> Self {
@@ -37,7 +37,7 @@ impl CheckQueueConfig {
     }
 }
 
-/// A round is short compared with a quota's period, so a fraction of a CPU is worth a whole worker.
+/// A round is short compared with a quota's period, so a fractional CPU quota is rounded up.
 fn count_default_workers(core_count: usize, quota: Option<CpuQuota>) -> usize {
     let cpu_count = quota.map_or(core_count, |quota| quota.cpu_count().ceil() as usize);
     (cpu_count.clamp(1, core_count) - 1).min(MAX_THREADS)

@@ -1,4 +1,4 @@
-//! What is wrong with a setting or a file, and where.
+//! Configuration errors, with their file, line and key.
 
 use std::fmt::{self, Debug, Display};
 use std::io;
@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-/// How many characters of a user's text an error repeats.
+/// The maximum number of input characters that an error message quotes.
 const MAX_QUOTED_CHARS: usize = 80;
 
 /// A setting or file that cannot be used. It prints as one line, with the file, line and key as
@@ -38,17 +38,17 @@ pub(super) struct Location {
 }
 
 impl ConfigError {
-    /// The file at fault.
+    /// The file that contains the error.
     pub fn file(&self) -> Option<&Path> {
         self.location.file.as_deref()
     }
 
-    /// The line at fault, counted from 1.
+    /// The line of the error, counted from 1.
     pub fn line(&self) -> Option<usize> {
         self.location.line
     }
 
-    /// The setting or element at fault.
+    /// The invalid setting or element.
     pub fn key(&self) -> Option<&str> {
         self.key.as_deref()
     }
@@ -68,11 +68,11 @@ impl ConfigError {
         Self { source: Some(cause.into()), ..error }
     }
 
-    pub(super) fn expected(key: &str, expected: impl Display, found: impl Debug) -> Self {
+    pub(super) fn invalid_value(key: &str, expected: impl Display, found: impl Debug) -> Self {
         Self::new(Some(key), format_args!("expected {expected}, found {found:?}"))
     }
 
-    pub(super) fn at(mut self, location: &Location) -> Self {
+    pub(super) fn with_location(mut self, location: &Location) -> Self {
         self.location = location.clone();
         self
     }
@@ -87,8 +87,10 @@ pub(super) fn check_range(
         return Ok(());
     }
     match range.into_inner() {
-        (low, usize::MAX) => Err(ConfigError::expected(key, format_args!("at least {low}"), value)),
-        (low, high) => Err(ConfigError::expected(key, format_args!("{low} to {high}"), value)),
+        (min, usize::MAX) => {
+            Err(ConfigError::invalid_value(key, format_args!("at least {min}"), value))
+        }
+        (min, max) => Err(ConfigError::invalid_value(key, format_args!("{min} to {max}"), value)),
     }
 }
 
@@ -116,7 +118,7 @@ impl Display for ConfigError {
         let key = self.key.as_ref().map(|key| format!("<{key}>"));
         let parts: Vec<_> =
             [location, key, Some(self.problem.clone())].into_iter().flatten().collect();
-        // The file's own text must not break a log line, or steer a terminal.
+        // Escapes control characters, so that input cannot inject newlines or terminal sequences.
         parts.join(": ").chars().try_for_each(|character| {
             if character.is_control() {
                 write!(f, "{}", character.escape_debug())

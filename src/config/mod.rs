@@ -15,18 +15,18 @@ pub use pool::Config;
 /// The most threads that a pool or a check queue may have.
 const MAX_THREADS: usize = 4096;
 
-/// What one kind of section configures.
-trait Settings: Default {
+/// A configuration struct that is read from one kind of XML section.
+trait SectionConfig: Default {
     const KEYS: &[&str];
 
-    /// Sets one of [`KEYS`](Self::KEYS) from its text, or says what was expected.
-    fn set(&mut self, key: &str, text: &str) -> Result<(), &'static str>;
+    /// Sets one of [`KEYS`](Self::KEYS) from `text`. The error describes the expected format.
+    fn set_value(&mut self, key: &str, text: &str) -> Result<(), &'static str>;
 
     fn validate(&self) -> Result<(), ConfigError>;
 }
 
-/// Implements [`Settings`] and a setter for each field, whose name is its key.
-macro_rules! settings {
+/// Implements [`SectionConfig`] and a setter for each field, whose name is its key.
+macro_rules! impl_section_config {
     ($name:ident { $($key:ident: $type:ty),* $(,)? }) => {
         impl $name {$(
             #[doc = concat!("Sets [`", stringify!($key), "`](#structfield.", stringify!($key), ").")]
@@ -37,10 +37,10 @@ macro_rules! settings {
             }
         )*}
 
-        impl super::Settings for $name {
+        impl super::SectionConfig for $name {
             const KEYS: &[&str] = &[$(stringify!($key)),*];
 
-            fn set(&mut self, key: &str, text: &str) -> Result<(), &'static str> {
+            fn set_value(&mut self, key: &str, text: &str) -> Result<(), &'static str> {
                 $(if key == stringify!($key) {
                     self.$key = super::value::Value::parse(text)?;
                 })*
@@ -53,4 +53,4 @@ macro_rules! settings {
         }
     };
 }
-use settings;
+use impl_section_config;

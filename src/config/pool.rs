@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::{check_range, truncate_text};
-use super::{ConfigError, MAX_THREADS, XmlConfig, settings};
+use super::{ConfigError, MAX_THREADS, XmlConfig, impl_section_config};
 
 const MIN_STACK_SIZE: usize = 64 * 1024;
 
@@ -48,7 +48,7 @@ pub struct Config {
     pub slow_task: Duration,
 }
 
-settings!(Config {
+impl_section_config!(Config {
     timeout: Duration,
     init_create: usize,
     pre_create: usize,
@@ -101,17 +101,17 @@ impl Config {
         check_range("max_pending", self.max_pending, 1..=usize::MAX)?;
         if self.init_create > self.max_create {
             let expected = format!("at most <max_create>, which is {}", self.max_create);
-            let mut error = ConfigError::expected("init_create", expected, self.init_create);
+            let mut error = ConfigError::invalid_value("init_create", expected, self.init_create);
             error.other_key = Some("max_create");
             return Err(error);
         }
         if (1..MIN_STACK_SIZE).contains(&self.stack_size) {
             let expected = format!("at least {MIN_STACK_SIZE} bytes, or 0 for the default");
-            return Err(ConfigError::expected("stack_size", expected, self.stack_size));
+            return Err(ConfigError::invalid_value("stack_size", expected, self.stack_size));
         }
         if self.thread_name.is_empty() || self.thread_name.contains(char::is_control) {
             let expected = "a name without control characters";
-            return Err(ConfigError::expected(
+            return Err(ConfigError::invalid_value(
                 "thread_name",
                 expected,
                 truncate_text(&self.thread_name),

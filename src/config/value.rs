@@ -1,11 +1,11 @@
-//! The text of a setting, as a value.
+//! Parses the text of a setting.
 
 use std::time::Duration;
 
 use crate::seconds;
 
 pub(super) trait Value: Sized {
-    /// Reads trimmed text, or says what was expected.
+    /// Parses trimmed `text`. The error describes the expected format.
     fn parse(text: &str) -> Result<Self, &'static str>;
 }
 

@@ -11,7 +11,7 @@ use super::slot_box::SlotBox;
 use crate::sync::{Acquire, Relaxed, SeqCst};
 
 pub(crate) fn new_queue<T: Send + 'static>() -> (Arc<Producer<T>>, Consumer<T>) {
-    Consumer::starting_at(0)
+    Consumer::with_first_index(0)
 }
 
 /// Claims values in the order of their indices, up to the tail as it was last refreshed.
@@ -49,7 +49,7 @@ unsafe impl<T: Send> Send for Head<T> {}
 #[derive(Clone, Copy)]
 enum Source {
     Head,
-    /// A position in `Head::stalled`.
+    /// An index into `Head::stalled`.
     Stalled(usize),
 }
 
@@ -78,10 +78,10 @@ impl<T> Head<T> {
         has_readers: impl Fn() -> bool,
     ) -> Option<(NonNull<Slot<T>>, u64, Source)> {
         // A stalled slot goes first, because a later one may come from the same producer.
-        for (position, &(slot, index)) in self.stalled.iter().enumerate() {
+        for (stalled_index, &(slot, index)) in self.stalled.iter().enumerate() {
             // SAFETY: an unclaimed slot's own reference belongs to the consumer.
             if unsafe { load_stamp(slot) } == index + 1 {
-                return Some((slot, index, Source::Stalled(position)));
+                return Some((slot, index, Source::Stalled(stalled_index)));
             }
         }
         while self.index < tail_index {
@@ -117,7 +117,7 @@ impl<T> Head<T> {
                 }
                 self.index += 1;
             }
-            Source::Stalled(position) => drop(self.stalled.remove(position)),
+            Source::Stalled(stalled_index) => drop(self.stalled.remove(stalled_index)),
         }
         // SAFETY: the slot is filled, and `find_slot` will not return it again.
         Some(unsafe { SlotBox::from_slot(slot) })
@@ -169,7 +169,7 @@ impl<T: Send> Cleanup for Head<T> {
 }
 
 impl<T: Send + 'static> Consumer<T> {
-    fn starting_at(index: u64) -> (Arc<Producer<T>>, Self) {
+    fn with_first_index(index: u64) -> (Arc<Producer<T>>, Self) {
         let (producer, segment) = Producer::new(index);
         let head = Head {
             index,
@@ -311,7 +311,7 @@ mod tests {
 
     #[test]
     fn values_are_claimed_once_and_in_order_beyond_32_bit_indices() {
-        let (producer, mut consumer) = Consumer::starting_at((1 << 32) - SLOT_COUNT);
+        let (producer, mut consumer) = Consumer::with_first_index((1 << 32) - SLOT_COUNT);
         let mut random = fastrand::Rng::with_seed(1);
         let mut expected = BTreeSet::new();
         let drop_counter = Arc::new(());

@@ -26,7 +26,7 @@ fn a_stalled_producer() {
             shared.push(|| 3);
         });
         producer.push(|| 2);
-        assert_eq!(pop_all(&mut consumer), [2], "the value behind the stalled slot is stranded");
+        assert_eq!(pop_all(&mut consumer), [2], "the value behind the stalled slot was not popped");
         resume.unpark();
         let mut values = pop_all(&mut consumer);
         stalled.join().unwrap();

@@ -19,7 +19,7 @@ struct Tail<T> {
     segment: AtomicPtr<Segment<T>>,
 }
 
-/// What a dropped consumer leaves to be freed once no producer is left.
+/// The state of a dropped consumer, which is freed when the producer is dropped.
 pub(super) trait Cleanup: Send {
     fn free_segments(&mut self, tail_index: u64);
 }
@@ -113,7 +113,7 @@ impl<T> Producer<T> {
                 _ => self.tail.segment.load(Acquire),
             };
             if self.tail.index.compare_exchange(index, index + 1, SeqCst, Relaxed).is_ok() {
-                // The tail stood at `index` throughout, so `segment` is that index's.
+                // The tail was at `index` throughout, so `segment` is that index's.
                 let segment = NonNull::new(segment).expect("the tail always has a segment");
                 if let Some(ahead) = Segment::get_slot_ahead(segment, index) {
                     prefetch_for_write(ahead);
@@ -125,7 +125,7 @@ impl<T> Producer<T> {
     }
 
     /// Points the tail at the segment that starts at `index`, and returns it. Any producer can do
-    /// all of this, so none waits for another. If the tail has moved on, the result is meaningless.
+    /// all of this, so none waits for another. If the tail has passed `index`, ignore the result.
     #[cold]
     fn enter_segment(&self, index: u64) -> *mut Segment<T> {
         self.reader_count.fetch_add(1, AcqRel);

@@ -108,7 +108,7 @@ impl<T> Segment<T> {
     /// Releases `count` references, and recycles the segment if they were the last.
     ///
     /// # Safety
-    /// The caller owns those references, and the slots that they stand for hold no value.
+    /// The caller owns those references, and the corresponding slots hold no value.
     #[inline]
     pub(super) unsafe fn release_references(segment: NonNull<Self>, count: usize) {
         // SAFETY: the caller's references keep the segment alive until this decrement.

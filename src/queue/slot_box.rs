@@ -92,7 +92,7 @@ impl<T> SlotBox<T> {
     }
 }
 
-/// Drops boxes, and releases each run of them from one segment with a single atomic operation.
+/// Drops boxes, and releases consecutive slots of one segment with a single atomic operation.
 pub(crate) struct SlotReleaser<T> {
     /// A segment, and the references that this releaser owns on it.
     pending: Option<(NonNull<Segment<T>>, usize)>,

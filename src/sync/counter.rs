@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::{AcqRel, Acquire, Release};
 
-/// A wrapping statistic. Whoever reads a value also sees what its writer did before.
+/// A wrapping statistic. Loads are `Acquire` and stores are `Release`.
 #[derive(Debug, Default)]
 pub(crate) struct Counter(AtomicU64);
 
@@ -37,7 +37,7 @@ impl Counter {
         self.set(self.get().wrapping_add(amount));
     }
 
-    /// Keeps a high-water mark.
+    /// Sets the counter to the maximum of its current value and `value`.
     #[inline]
     pub(crate) fn raise_to(&self, value: u64) {
         if value > self.get() {

@@ -27,7 +27,7 @@ fn request_racing_the_holder() {
     });
 }
 
-/// One thread may take and drop a reference that the other has just paid for.
+/// One thread may take and drop a reference that the other has just added to the count.
 #[test]
 fn weighted_references_racing_a_refill() {
     model(4, || {

@@ -1,4 +1,4 @@
-//! An `Arc` whose owner can hand out references without accessing the shared allocation.
+//! An `Arc` whose owner can create references without accessing the shared allocation.
 //!
 //! Cloning an `Arc` that is not in the cache stalls the thread for a whole miss, which is most of
 //! the cost of adding a task. A [`WeightedArc`] adds many references to the count in advance, and
@@ -76,7 +76,7 @@ impl<T> Drop for CountedRef<T> {
 
 pub(crate) struct WeightedArc<T> {
     reference: CountedRef<T>,
-    /// References that are counted, and have not been handed out.
+    /// References that are counted, but that `take_reference` has not returned yet.
     unused_count: AtomicUsize,
 }
 
@@ -98,7 +98,7 @@ impl<T> WeightedArc<T> {
 
     #[inline(always)]
     pub(crate) fn take_reference(&self) -> CountedRef<T> {
-        // Acquire and Release order a reference's decrement after the increment that paid for it.
+        // Acquire and Release order a reference's decrement after the increment that counted it.
         if self.unused_count.try_update(Acquire, Relaxed, |count| count.checked_sub(1)).is_err() {
             self.reference
                 .get_allocation()

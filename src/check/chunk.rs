@@ -13,15 +13,18 @@ pub(super) enum Failure<E> {
 }
 
 impl<E> Failure<E> {
-    /// The failure of `check`, if it returns an error or panics.
+    /// Calls `check`, and returns its error or panic payload, if any.
     #[inline(always)]
-    pub(super) fn catch(check: impl FnOnce() -> Result<(), E>) -> Option<Self> {
-        unwind::catch_panic(check)
-            .map_or_else(|payload| Some(Self::Panic(payload)), |it| it.err().map(Self::Error))
+    pub(super) fn run_check(check: impl FnOnce() -> Result<(), E>) -> Option<Self> {
+        unwind::catch_panic(check).map_or_else(
+            |payload| Some(Self::Panic(payload)),
+            |result| result.err().map(Self::Error),
+        )
     }
 
-    /// Drops a failure that has lost to an earlier one, and so must not affect the verdict.
-    fn discard(self) {
+    /// Drops a failure that an earlier one supersedes. A panic in its destructor is suppressed, so
+    /// that it cannot change the round's result.
+    fn drop_suppressing_panic(self) {
         match self {
             Self::Error(error) => unwind::suppress_panic(|| drop(error)),
             Self::Panic(payload) => unwind::drop_payload(payload),
@@ -33,23 +36,23 @@ impl<E> Failure<E> {
 pub(super) type EarliestFailure<E> = Mutex<Option<Failure<E>>>;
 
 /// Runs or drops the checks in a range. The last argument is `first_failure`.
-pub(super) type Execute = unsafe fn(&Run, Range<usize>, &AtomicUsize);
+pub(super) type ExecuteFn = unsafe fn(&Chunk, Range<usize>, &AtomicUsize);
 
-/// Lives in the arena. It ends where the next run starts, or at the last published check.
-pub(super) struct Run {
+/// Allocated in the arena. It ends at `next.start`, or at the last published check.
+pub(super) struct Chunk {
     /// The number of the first check.
     pub(super) start: usize,
     pub(super) checks: NonNull<u8>,
-    pub(super) execute: Execute,
+    pub(super) execute: ExecuteFn,
     /// An `EarliestFailure<E>`.
     pub(super) earliest: NonNull<()>,
-    pub(super) next: AtomicPtr<Run>,
+    pub(super) next: AtomicPtr<Chunk>,
 }
 
-impl Run {
+impl Chunk {
     /// # Safety
-    /// The run holds checks of type `F`, and `numbers` are some of them that the caller has claimed
-    /// and not completed. Nobody uses those checks again.
+    /// The chunk holds checks of type `F`, and `numbers` are some of them that the caller has
+    /// claimed and not completed. Those checks are not accessed again.
     pub(super) unsafe fn execute_checks<F, E>(
         &self,
         mut numbers: Range<usize>,
@@ -60,7 +63,7 @@ impl Run {
     {
         let checks = self.checks.cast::<F>();
         let start = self.start;
-        while let Some(failure) = Failure::catch(|| {
+        while let Some(failure) = Failure::run_check(|| {
             numbers.try_for_each(|number| {
                 // SAFETY: the check is initialised and claimed, and `numbers` has moved past it, so
                 // it is read only once.
@@ -68,7 +71,7 @@ impl Run {
                 if number < first_failure.load(Relaxed) { check() } else { Ok(()) }
             })
         }) {
-            // SAFETY: the owner made this run for errors of type `E`, and waits for this batch.
+            // SAFETY: the owner created this chunk for error type `E`, and waits for this batch.
             let earliest = unsafe { self.earliest.cast::<EarliestFailure<E>>().as_ref() };
             record_failure(earliest, numbers.start - 1, failure, first_failure);
         }
@@ -91,6 +94,6 @@ fn record_failure<E>(
     };
     drop(earliest);
     if let Some(later) = later {
-        later.discard();
+        later.drop_suppressing_panic();
     }
 }
