@@ -80,14 +80,20 @@ fn list_server_tasks() -> Vec<Experiment> {
     let mut all = Vec::from([(300, 1.3), (1000, 2.5), (5000, 2.5)].map(|(task_count, goal)| {
         let metric =
             Metric::with_speedup(format!("server frame of {task_count}: main thread"), goal);
-        let kinds = [make_server_frame::<false>, make_server_frame::<true>];
+        let kinds = [
+            || make_server_frame(KeyOrder::on_main_thread()),
+            || make_server_frame(KeyOrder::on_workers()),
+        ];
         let workload = run_frames(task_count);
         Experiment::with_tuned_peers(metric, &kinds, workload.clone())
             .add_batched_row(kinds[0], &workload)
     }));
     all.push(Experiment::with_tuned_peers(
         Metric::with_speedup("key backlog: 40 writes on each of 4 keys, per write", PARITY),
-        &[make_keyed_writes::<true>, make_keyed_writes::<false>],
+        &[
+            || make_keyed_writes(KeyOrder::on_workers()),
+            || make_keyed_writes(KeyOrder::on_main_thread()),
+        ],
         run_bursts(160, Session::tick_until_done),
     ));
     all.extend([100, 10_000].map(|count| {
@@ -113,8 +119,14 @@ fn list_options() -> Vec<Experiment> {
     vec![
         compare_frames("`replace_pending`", &[Replacing::default])
             .add_batched_row(Replacing::default, &run_frames(2000)),
-        compare_frames("`task_with_retry`", &[make_retrying::<false>, make_retrying::<true>])
-            .add_batched_row(make_retrying::<false>, &run_frames(2000)),
+        compare_frames(
+            "`task_with_retry`",
+            &[
+                || make_retrying(KeyOrder::on_main_thread()),
+                || make_retrying(KeyOrder::on_workers()),
+            ],
+        )
+        .add_batched_row(|| make_retrying(KeyOrder::on_main_thread()), &run_frames(2000)),
         compare_frames("priorities", &[make_prioritised]),
         compare_frames("cancel tokens", &[make_cancellable]),
         compare_frames("deadlines", &[make_expiring]),

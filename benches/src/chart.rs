@@ -30,28 +30,28 @@ pub fn draw_chart(rows: &[Row], path: &Path) -> Result<()> {
             .margin(10)
             .build_cartesian_2d(-0.75 * longest..1.45 * longest, 0.0..bars.len() as f64)?;
         for (position, &&(side, ref name, figure)) in bars.iter().enumerate() {
-            let (middle, colour) =
-                (position as f64 + 0.5, if side == Side::Tickpool { HIGHLIGHT } else { GREY });
+            let middle = position as f64 + 0.5;
+            let colour = if side == Side::Tickpool { HIGHLIGHT } else { GREY };
             chart.draw_series([Rectangle::new(
                 [(0.0, middle - 0.35), (figure, middle + 0.35)],
                 colour.filled(),
             )])?;
-            let text = |text: String, at: f64, side| {
+            let make_label = |text: String, x: f64, alignment| {
                 Text::new(
                     text,
-                    (at, middle),
-                    TextStyle::from(("sans-serif", 15)).pos(Pos::new(side, VPos::Center)),
+                    (x, middle),
+                    TextStyle::from(("sans-serif", 15)).pos(Pos::new(alignment, VPos::Center)),
                 )
             };
             let gap = 0.04 * longest;
             chart.draw_series([
-                text(
+                make_label(
                     name.split_once(", ")
                         .map_or(name.clone(), |(pool, count)| format!("{pool} ({count})")),
                     -gap,
                     HPos::Right,
                 ),
-                text(format_amount(figure, row.metric.unit), figure + gap, HPos::Left),
+                make_label(format_amount(figure, row.metric.unit), figure + gap, HPos::Left),
             ])?;
         }
     }

@@ -48,28 +48,38 @@ pub fn make_pool<S>(thread_limit: usize) -> ThreadPool<S> {
     ThreadPool::new(Config::default().max_create(thread_limit)).unwrap()
 }
 
+/// How each tick's tasks are added.
+#[derive(Clone, Copy)]
+pub enum Submission {
+    Individual,
+    Batched,
+}
+
 pub struct TickpoolDriver<K> {
     pool: ThreadPool<World>,
     submitter: Submitter<World>,
     ready: Option<Receiver<()>>,
     kind: K,
-    uses_batches: bool,
+    submission: Submission,
 }
 
 impl<K: TaskKind> TickpoolDriver<K> {
-    pub fn new(thread_limit: usize, kind: K, uses_batches: bool) -> Self {
+    pub fn new(thread_limit: usize, kind: K, submission: Submission) -> Self {
         let pool = make_pool(thread_limit);
-        Self { submitter: pool.submitter(), pool, ready: None, kind, uses_batches }
+        Self { submitter: pool.submitter(), pool, ready: None, kind, submission }
     }
 }
 
 impl<K: TaskKind> Driver for TickpoolDriver<K> {
     fn add_tasks(&mut self, numbers: Range<u64>) {
-        if self.uses_batches {
-            let mut batch = self.pool.batch();
-            numbers.for_each(|number| self.kind.add(&mut batch, number));
-        } else {
-            numbers.for_each(|number| self.kind.add(&mut self.submitter, number));
+        match self.submission {
+            Submission::Batched => {
+                let mut batch = self.pool.batch();
+                numbers.for_each(|number| self.kind.add_task(&mut batch, number));
+            }
+            Submission::Individual => {
+                numbers.for_each(|number| self.kind.add_task(&mut self.submitter, number));
+            }
         }
     }
 
@@ -100,15 +110,17 @@ impl<P: Peer, K: TaskKind> PeerDriver<P, K> {
 
 impl<P: Peer, K: TaskKind> Driver for PeerDriver<P, K> {
     fn add_tasks(&mut self, numbers: Range<u64>) {
-        numbers.for_each(|number| self.kind.spawn(&self.link, number));
+        numbers.for_each(|number| self.kind.spawn_task(&self.link, number));
     }
 
     fn drain_results(&mut self, world: &mut World) {
-        self.results.try_iter().for_each(|message| self.kind.receive(&self.link, message, world));
+        self.results
+            .try_iter()
+            .for_each(|message| self.kind.receive_message(&self.link, message, world));
     }
 
     fn drain_when_ready(&mut self, world: &mut World) {
-        self.kind.receive(&self.link, self.results.recv().unwrap(), world);
+        self.kind.receive_message(&self.link, self.results.recv().unwrap(), world);
         self.drain_results(world);
     }
 }

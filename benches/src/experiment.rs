@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::driver::{Driver, PeerDriver, TickpoolDriver};
+use crate::driver::{Driver, PeerDriver, Submission, TickpoolDriver};
 use crate::kinds::TaskKind;
 use crate::peers::{Peer, for_each_peer};
 use crate::system::{count_cores, wait_for_other_threads};
 
-/// The goal where pools have nothing to gain on each other.
+/// The goal for rows on which all pools should be equally fast.
 pub const PARITY: f64 = 0.9;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +102,7 @@ impl Contender {
         workload: &Workload,
     ) -> Self {
         Self::with_driver(Side::Tickpool, "tickpool", workload, move || {
-            TickpoolDriver::new(thread_limit, kind(), false)
+            TickpoolDriver::new(thread_limit, kind(), Submission::Individual)
         })
     }
 
@@ -176,7 +176,7 @@ impl Experiment {
     pub fn add_batched_row<K: TaskKind>(mut self, kind: fn() -> K, workload: &Workload) -> Self {
         let label = format!("{}, with `batch`", self.metrics[0].label);
         self.metrics.push(Metric { label, subject: Side::Batched, ..self.metrics[0].clone() });
-        let make_driver = move || TickpoolDriver::new(8, kind(), true);
+        let make_driver = move || TickpoolDriver::new(8, kind(), Submission::Batched);
         self.contenders.push(Contender::with_driver(
             Side::Batched,
             "tickpool",
@@ -217,9 +217,9 @@ impl Experiment {
     fn is_competitive(&self, index: usize, results: &[Vec<Vec<f64>>]) -> bool {
         self.metrics.iter().any(|metric| {
             let get_figure = |index: usize| results[index][0][metric.figure_index];
-            let mut rivals = (0..results.len())
+            let mut same_side = (0..results.len())
                 .filter(|&other| self.contenders[other].side == self.contenders[index].side);
-            rivals.all(|other| get_figure(index) <= 2.0 * get_figure(other))
+            same_side.all(|other| get_figure(index) <= 2.0 * get_figure(other))
         })
     }
 }
@@ -231,9 +231,9 @@ impl Row {
     }
 }
 
-pub fn get_quantile(mut figures: Vec<f64>, share: f64) -> f64 {
+pub fn get_quantile(mut figures: Vec<f64>, quantile: f64) -> f64 {
     figures.sort_by(f64::total_cmp);
-    figures[((figures.len() as f64 * share) as usize).min(figures.len() - 1)]
+    figures[((figures.len() as f64 * quantile) as usize).min(figures.len() - 1)]
 }
 
 pub fn to_nanos(time: Duration) -> f64 {

@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 pub trait Peer: Send + Sync + Sized + 'static {
     const NAME: &str;
 
-    fn new(threads: usize) -> Self;
+    fn new(thread_count: usize) -> Self;
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static);
 }
@@ -34,8 +34,8 @@ pub struct Rayon(pub rayon::ThreadPool);
 impl Peer for Rayon {
     const NAME: &str = "rayon";
 
-    fn new(threads: usize) -> Self {
-        Self(rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
+    fn new(thread_count: usize) -> Self {
+        Self(rayon::ThreadPoolBuilder::new().num_threads(thread_count).build().unwrap())
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -48,8 +48,8 @@ pub struct ThreadPool(pub threadpool::ThreadPool);
 impl Peer for ThreadPool {
     const NAME: &str = "threadpool";
 
-    fn new(threads: usize) -> Self {
-        Self(threadpool::ThreadPool::new(threads))
+    fn new(thread_count: usize) -> Self {
+        Self(threadpool::ThreadPool::new(thread_count))
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -62,8 +62,8 @@ pub struct RustyPool(rusty_pool::ThreadPool);
 impl Peer for RustyPool {
     const NAME: &str = "rusty_pool";
 
-    fn new(threads: usize) -> Self {
-        Self(rusty_pool::ThreadPool::new(threads, threads, Duration::from_secs(300)))
+    fn new(thread_count: usize) -> Self {
+        Self(rusty_pool::ThreadPool::new(thread_count, thread_count, Duration::from_secs(300)))
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -91,8 +91,8 @@ pub struct TokioBlocking(pub Tokio);
 impl Peer for TokioBlocking {
     const NAME: &str = "tokio blocking";
 
-    fn new(threads: usize) -> Self {
-        Self(Tokio(Builder::new_current_thread().max_blocking_threads(threads).build().ok()))
+    fn new(thread_count: usize) -> Self {
+        Self(Tokio(Builder::new_current_thread().max_blocking_threads(thread_count).build().ok()))
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -105,8 +105,8 @@ pub struct TokioSpawn(Tokio);
 impl Peer for TokioSpawn {
     const NAME: &str = "tokio spawn";
 
-    fn new(threads: usize) -> Self {
-        Self(Tokio(Builder::new_multi_thread().worker_threads(threads).build().ok()))
+    fn new(thread_count: usize) -> Self {
+        Self(Tokio(Builder::new_multi_thread().worker_threads(thread_count).build().ok()))
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -119,8 +119,8 @@ pub struct Bevy(pub bevy_tasks::TaskPool);
 impl Peer for Bevy {
     const NAME: &str = "bevy_tasks";
 
-    fn new(threads: usize) -> Self {
-        Self(bevy_tasks::TaskPoolBuilder::new().num_threads(threads).build())
+    fn new(thread_count: usize) -> Self {
+        Self(bevy_tasks::TaskPoolBuilder::new().num_threads(thread_count).build())
     }
 
     fn spawn(&self, work: impl FnOnce() + Send + 'static) {
@@ -134,9 +134,9 @@ pub struct Channel(Sender<Box<dyn FnOnce() + Send>>);
 impl Peer for Channel {
     const NAME: &str = "channel";
 
-    fn new(threads: usize) -> Self {
+    fn new(thread_count: usize) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
-        for receiver in vec![receiver; threads] {
+        for receiver in vec![receiver; thread_count] {
             thread::spawn(move || receiver.iter().for_each(|work| work()));
         }
         Self(sender)

@@ -16,19 +16,19 @@ use crate::driver::World;
 use crate::peers::{Peer, PeerLink};
 
 /// The two ways to add a task to tickpool.
-pub trait Pool {
+pub trait TaskSink {
     fn submit_task(&mut self, task: impl Task<World>, options: TaskOptions);
 }
 
-impl Pool for Submitter<World> {
-    #[inline(always)]
+impl TaskSink for Submitter<World> {
+    #[inline]
     fn submit_task(&mut self, task: impl Task<World>, options: TaskOptions) {
         self.add_task_with(task, options).unwrap();
     }
 }
 
-impl Pool for TaskBatch<'_, World> {
-    #[inline(always)]
+impl TaskSink for TaskBatch<'_, World> {
+    #[inline]
     fn submit_task(&mut self, task: impl Task<World>, options: TaskOptions) {
         self.add_task_with(task, options).unwrap();
     }
@@ -49,14 +49,14 @@ pub trait TaskKind: 'static {
     type Message: Message;
 
     /// Adds the task to tickpool.
-    fn add(&mut self, pool: &mut impl Pool, number: u64);
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64);
 
     /// Adds the task to a peer.
-    fn spawn(&mut self, link: &PeerLink<impl Peer, Self::Message>, number: u64);
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, Self::Message>, number: u64);
 
     /// Handles a peer's result on the main thread.
     #[inline]
-    fn receive(
+    fn receive_message(
         &mut self,
         _: &PeerLink<impl Peer, Self::Message>,
         message: Self::Message,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tickpool::{TaskOptions, task};
 
-use super::{Pool, TaskKind};
+use super::{TaskKind, TaskSink};
 use crate::driver::World;
 use crate::peers::{Peer, PeerLink};
 use crate::system::Load;
@@ -14,20 +14,28 @@ use crate::system::Load;
 #[derive(Clone, Copy)]
 pub struct PlainTask<F>(pub F);
 
+impl<F: Fn() + Copy + Send + 'static> PlainTask<F> {
+    #[inline]
+    fn make_job(self, number: u64) -> impl FnOnce() -> u64 + Send {
+        move || {
+            (self.0)();
+            number
+        }
+    }
+}
+
 impl<F: Fn() + Copy + Send + 'static> TaskKind for PlainTask<F> {
     type Message = u64;
 
     #[inline]
-    fn add(&mut self, pool: &mut impl Pool, number: u64) {
-        let work = self.0;
-        let task = task(move || (work(), number).1).on_completed(World::record_result);
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64) {
+        let task = task(self.make_job(number)).on_completed(World::record_result);
         pool.submit_task(task, TaskOptions::new());
     }
 
     #[inline]
-    fn spawn(&mut self, link: &PeerLink<impl Peer, u64>, number: u64) {
-        let work = self.0;
-        link.spawn(move || (work(), number).1);
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, u64>, number: u64) {
+        link.spawn(self.make_job(number));
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use tickpool::{RetryPolicy, TaskError, TaskOptions, task, task_with_retry};
 
-use super::{KeyOrder, Message, Pool, Reply, ServerFrame, TaskKind};
+use super::{KeyOrder, Message, Reply, ServerFrame, TaskKind, TaskSink};
 use crate::driver::World;
 use crate::peers::{Peer, PeerLink};
 
@@ -26,7 +26,7 @@ pub struct Replacing {
 impl TaskKind for Replacing {
     type Message = Reply;
 
-    fn add(&mut self, pool: &mut impl Pool, number: u64) {
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64) {
         let save =
             task(ServerFrame::make_save(number)).on_completed(move |world: &mut World, result| {
                 assert!(result == Ok(number) || result == Err(TaskError::Superseded));
@@ -35,8 +35,9 @@ impl TaskKind for Replacing {
         pool.submit_task(save, TaskOptions::new().key(number % PLAYER_COUNT).replace_pending());
     }
 
-    fn spawn(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
-        let (key, save) = (number % PLAYER_COUNT, ServerFrame::make_save(number));
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
+        let key = number % PLAYER_COUNT;
+        let save = ServerFrame::make_save(number);
         match self.next_snapshots.entry(key) {
             Entry::Occupied(mut next) => {
                 self.superseded.extend(next.insert(Some((number, Box::new(save)))).map(|it| it.0));
@@ -48,7 +49,12 @@ impl TaskKind for Replacing {
         }
     }
 
-    fn receive(&mut self, link: &PeerLink<impl Peer, Reply>, reply: Reply, world: &mut World) {
+    fn receive_message(
+        &mut self,
+        link: &PeerLink<impl Peer, Reply>,
+        reply: Reply,
+        world: &mut World,
+    ) {
         self.superseded.drain(..).for_each(|number| world.record_number(number));
         world.record_number(reply.number());
         let key = reply.key.unwrap();
@@ -65,8 +71,8 @@ impl TaskKind for Replacing {
 /// main thread nothing.
 pub struct Retrying(KeyOrder);
 
-pub fn make_retrying<const ON_WORKERS: bool>() -> Retrying {
-    Retrying(KeyOrder::new(ON_WORKERS))
+pub fn make_retrying(key_order: KeyOrder) -> Retrying {
+    Retrying(key_order)
 }
 
 impl Retrying {
@@ -79,7 +85,8 @@ impl Retrying {
             if std::mem::take(&mut should_fail) {
                 Err(())
             } else {
-                Ok((black_box(row.len()), number).1)
+                black_box(row.len());
+                Ok(number)
             }
         }
     }
@@ -88,18 +95,16 @@ impl Retrying {
 impl TaskKind for Retrying {
     type Message = Reply;
 
-    fn add(&mut self, pool: &mut impl Pool, number: u64) {
-        let (mut attempt, policy) = (
-            Self::make_attempt(number),
-            RetryPolicy::exponential(Self::BACK_OFF, Duration::from_secs(1)),
-        );
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64) {
+        let mut attempt = Self::make_attempt(number);
+        let policy = RetryPolicy::exponential(Self::BACK_OFF, Duration::from_secs(1));
         let save = task_with_retry(policy, move |_| attempt()).on_completed(
             |world: &mut World, result| world.record_result(result.map(Result::unwrap)),
         );
         pool.submit_task(save, TaskOptions::new().key(number % 3000));
     }
 
-    fn spawn(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
         let mut attempt = Self::make_attempt(number);
         self.0.spawn_job(link, number % 3000, move || {
             loop {
@@ -111,7 +116,12 @@ impl TaskKind for Retrying {
         });
     }
 
-    fn receive(&mut self, link: &PeerLink<impl Peer, Reply>, reply: Reply, world: &mut World) {
+    fn receive_message(
+        &mut self,
+        link: &PeerLink<impl Peer, Reply>,
+        reply: Reply,
+        world: &mut World,
+    ) {
         self.0.receive_reply(link, reply, world);
     }
 }

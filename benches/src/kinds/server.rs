@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tickpool::{CancelToken, TaskError, TaskOptions, task};
 
-use super::{Message, Pool, TaskKind};
+use super::{Message, TaskKind, TaskSink};
 use crate::driver::World;
 use crate::peers::{Peer, PeerLink};
 
@@ -57,11 +57,12 @@ pub enum KeyOrder {
 }
 
 impl KeyOrder {
-    pub(super) fn new(is_on_workers: bool) -> Self {
-        match is_on_workers {
-            true => Self::Workers(Box::leak(Box::default())),
-            false => Self::MainThread(KeyQueues::default()),
-        }
+    pub fn on_main_thread() -> Self {
+        Self::MainThread(KeyQueues::default())
+    }
+
+    pub fn on_workers() -> Self {
+        Self::Workers(Box::leak(Box::default()))
     }
 
     /// Returns `job` if `key` was free, and otherwise queues it.
@@ -139,12 +140,12 @@ pub struct ServerFrame {
     key_order: KeyOrder,
 }
 
-pub fn make_server_frame<const ON_WORKERS: bool>() -> ServerFrame {
+pub fn make_server_frame(key_order: KeyOrder) -> ServerFrame {
     ServerFrame {
         map: Arc::new([1; 256]),
         tokens: (0..PLAYER_COUNT).map(|_| CancelToken::new()).collect(),
         cancel_flags: (0..PLAYER_COUNT).map(|_| Arc::default()).collect(),
-        key_order: KeyOrder::new(ON_WORKERS),
+        key_order,
     }
 }
 
@@ -156,7 +157,10 @@ impl ServerFrame {
 
     pub(super) fn make_save(number: u64) -> impl FnOnce() -> u64 + Send {
         let row = black_box(String::from("name=ranger;level=12;gold=3400;zone=north"));
-        move || (black_box(row.len()), number).1
+        move || {
+            black_box(row.len());
+            number
+        }
     }
 
     fn get_player(number: u64) -> u64 {
@@ -168,7 +172,7 @@ impl TaskKind for ServerFrame {
     type Message = Reply;
 
     #[inline]
-    fn add(&mut self, pool: &mut impl Pool, number: u64) {
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64) {
         let player = Self::get_player(number);
         if number % 4 == 3 {
             let save = task(Self::make_save(number)).on_completed(World::record_result);
@@ -182,21 +186,29 @@ impl TaskKind for ServerFrame {
     }
 
     #[inline]
-    fn spawn(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
         let player = Self::get_player(number);
         if number % 4 == 3 {
             return self.key_order.spawn_job(link, player, Self::make_save(number));
         }
-        let (search, is_cancelled) =
-            (self.make_search(number), self.cancel_flags[player as usize].clone());
-        link.spawn(move || match is_cancelled.load(Acquire) {
-            true => 0.into(),
-            false => Reply { path: search(), ..number.into() },
+        let search = self.make_search(number);
+        let is_cancelled = self.cancel_flags[player as usize].clone();
+        link.spawn(move || {
+            if is_cancelled.load(Acquire) {
+                0.into()
+            } else {
+                Reply { path: search(), ..number.into() }
+            }
         });
     }
 
     #[inline]
-    fn receive(&mut self, link: &PeerLink<impl Peer, Reply>, reply: Reply, world: &mut World) {
+    fn receive_message(
+        &mut self,
+        link: &PeerLink<impl Peer, Reply>,
+        reply: Reply,
+        world: &mut World,
+    ) {
         self.key_order.receive_reply(link, reply, world);
     }
 }
@@ -204,31 +216,39 @@ impl TaskKind for ServerFrame {
 /// Writes that block for 0.5 ms, on four keys.
 pub struct KeyedWrites(KeyOrder);
 
-pub fn make_keyed_writes<const ON_WORKERS: bool>() -> KeyedWrites {
-    KeyedWrites(KeyOrder::new(ON_WORKERS))
+pub fn make_keyed_writes(key_order: KeyOrder) -> KeyedWrites {
+    KeyedWrites(key_order)
 }
 
 impl KeyedWrites {
     const KEY_COUNT: u64 = 4;
 
     fn make_write(number: u64) -> impl FnOnce() -> u64 + Send {
-        move || (thread::sleep(Duration::from_micros(500)), number).1
+        move || {
+            thread::sleep(Duration::from_micros(500));
+            number
+        }
     }
 }
 
 impl TaskKind for KeyedWrites {
     type Message = Reply;
 
-    fn add(&mut self, pool: &mut impl Pool, number: u64) {
+    fn add_task(&mut self, pool: &mut impl TaskSink, number: u64) {
         let write = task(Self::make_write(number)).on_completed(World::record_result);
         pool.submit_task(write, TaskOptions::new().key(number % Self::KEY_COUNT));
     }
 
-    fn spawn(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
+    fn spawn_task(&mut self, link: &PeerLink<impl Peer, Reply>, number: u64) {
         self.0.spawn_job(link, number % Self::KEY_COUNT, Self::make_write(number));
     }
 
-    fn receive(&mut self, link: &PeerLink<impl Peer, Reply>, reply: Reply, world: &mut World) {
+    fn receive_message(
+        &mut self,
+        link: &PeerLink<impl Peer, Reply>,
+        reply: Reply,
+        world: &mut World,
+    ) {
         self.0.receive_reply(link, reply, world);
     }
 }

@@ -29,12 +29,15 @@ pub enum Shape {
 
 /// Runs `measure` while a pool always has CPU tasks waiting.
 fn run_beside_backlog(measure: impl FnOnce() -> f64) -> f64 {
-    let (pool, is_stopped) = (make_pool::<()>(8), Arc::new(AtomicBool::new(false)));
+    let pool = make_pool::<()>(8);
+    let is_stopped = Arc::new(AtomicBool::new(false));
     let load = Load::from_duration(Duration::from_millis(2));
     for is_stopped in vec![is_stopped.clone(); 1000 * count_cores()] {
         pool.add_task(task(move || (!is_stopped.load(Relaxed)).then(|| load.run()))).unwrap();
     }
-    (measure(), is_stopped.store(true, Relaxed)).0
+    let nanos = measure();
+    is_stopped.store(true, Relaxed);
+    nanos
 }
 
 fn split_with_forte(
@@ -82,7 +85,8 @@ fn compare_with_work(
         if *black_box(item) == u64::MAX { Err(0) } else { Ok(()) }
     };
     let measure_rounds = move |run_round: &dyn Fn(&mut [u64]) -> Result<(), u64>| {
-        let (mut items, mut round_count) = (vec![0; item_count], 0);
+        let mut items = vec![0; item_count];
+        let mut round_count = 0;
         let mut measure = || {
             measure_median(|| {
                 thread::sleep(Duration::from_millis(1));
@@ -108,7 +112,10 @@ fn compare_with_work(
                     }
                     Ok(())
                 }),
-                _ => (queue.for_each(items, |item| check(item).unwrap()), Ok(())).1,
+                Shape::ForEach | Shape::ForEachBesideBacklog => {
+                    queue.for_each(items, |item| check(item).unwrap());
+                    Ok(())
+                }
             })
         }),
         Contender::new(Side::Peer, "rayon", move || {

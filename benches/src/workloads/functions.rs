@@ -23,7 +23,8 @@ fn measure_functions(
     mut run_functions: impl FnMut(&mut dyn FnMut()) -> World,
 ) -> Vec<f64> {
     let nanos = measure_median(|| {
-        let (start, mut sleep_cost) = (read_thread_cpu_time(), Duration::ZERO);
+        let start = read_thread_cpu_time();
+        let mut sleep_cost = Duration::ZERO;
         let world = run_functions(&mut || {
             let before = read_thread_cpu_time();
             thread::sleep(TICK_PAUSE);
@@ -36,7 +37,8 @@ fn measure_functions(
 }
 
 fn run_on_tickpool(function_count: u64) -> Vec<f64> {
-    let (pool, mut executor) = (make_pool::<()>(8), TickExecutor::<World>::new());
+    let pool = make_pool::<()>(8);
+    let mut executor = TickExecutor::<World>::new();
     let submitter = Rc::new(pool.submitter());
     measure_functions(function_count, |pause| {
         let mut world = World::default();
@@ -49,48 +51,60 @@ fn run_on_tickpool(function_count: u64) -> Vec<f64> {
                 context.with_state(|world| world.record_number(number));
             });
         }
-        while (executor.tick(&mut world), world.count < function_count).1 {
+        executor.tick(&mut world);
+        while world.count < function_count {
             pause();
+            executor.tick(&mut world);
         }
         world
     })
 }
 
-/// With `is_ticked`, the set is driven between pauses. Otherwise it runs until all are done.
-fn run_on_tokio(function_count: u64, thread_count: usize, is_ticked: bool) -> Vec<f64> {
+/// How tokio's `LocalSet` is driven.
+#[derive(Clone, Copy, PartialEq)]
+enum Polling {
+    BetweenPauses,
+    UntilDone,
+}
+
+#[derive(Default)]
+struct SharedState {
+    world: RefCell<World>,
+    step_count: Cell<u64>,
+}
+
+fn run_on_tokio(function_count: u64, thread_count: usize, polling: Polling) -> Vec<f64> {
     let peer = TokioBlocking::new(thread_count);
     measure_functions(function_count, |pause| {
-        let (set, shared) =
-            (LocalSet::new(), Rc::new((RefCell::new(World::default()), Cell::new(0_u64))));
+        let set = LocalSet::new();
+        let shared = Rc::new(SharedState::default());
         for mut number in 0..function_count {
             let shared = shared.clone();
             set.spawn_local(async move {
                 for _ in 0..3 {
-                    shared.1.update(|step_count| step_count + 1);
+                    shared.step_count.update(|step_count| step_count + 1);
                     number = spawn_blocking(move || number).await.unwrap();
                 }
-                shared.1.update(|step_count| step_count + 1);
-                shared.0.borrow_mut().record_number(number);
+                shared.step_count.update(|step_count| step_count + 1);
+                shared.world.borrow_mut().record_number(number);
             });
         }
         // One poll of the set runs only some of the woken functions.
         let poll_woken = async || {
             let mut step_count = None;
-            while step_count.replace(shared.1.get()) != Some(shared.1.get()) {
+            while step_count.replace(shared.step_count.get()) != Some(shared.step_count.get()) {
                 yield_now().await;
             }
         };
-        while is_ticked
-            && (
-                set.block_on(peer.0.runtime(), poll_woken()),
-                shared.0.borrow().count < function_count,
-            )
-                .1
-        {
-            pause();
+        if polling == Polling::BetweenPauses {
+            set.block_on(peer.0.runtime(), poll_woken());
+            while shared.world.borrow().count < function_count {
+                pause();
+                set.block_on(peer.0.runtime(), poll_woken());
+            }
         }
         peer.0.runtime().block_on(set);
-        shared.0.take()
+        shared.world.take()
     })
 }
 
@@ -98,9 +112,9 @@ pub fn compare_functions(metric: Metric, function_count: u64) -> Experiment {
     let mut contenders =
         vec![Contender::new(Side::Tickpool, "tickpool", move || run_on_tickpool(function_count))];
     for count in get_thread_counts() {
-        contenders.extend([true, false].map(|is_ticked| {
+        contenders.extend([Polling::BetweenPauses, Polling::UntilDone].map(|polling| {
             let name = format!("tokio LocalSet, {count}");
-            Contender::new(Side::Peer, name, move || run_on_tokio(function_count, count, is_ticked))
+            Contender::new(Side::Peer, name, move || run_on_tokio(function_count, count, polling))
         }));
     }
     Experiment::new([metric], contenders)

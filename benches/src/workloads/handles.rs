@@ -31,7 +31,9 @@ impl<F: Fn(u64) -> H, H> Driver for HandleDriver<F, H> {
 
     fn drain_results(&mut self, world: &mut World) {
         self.handles.retain_mut(|handle| {
-            (self.try_take)(handle).map(|it| world.record_number(it)).is_none()
+            let Some(number) = (self.try_take)(handle) else { return true };
+            world.record_number(number);
+            false
         });
     }
 }

@@ -79,9 +79,9 @@ impl Drop for Session {
 /// Repeats `step` for about 70 ms after a warm-up, and returns the median of what it measured.
 pub fn measure_median(mut step: impl FnMut() -> Duration) -> f64 {
     let start = Instant::now();
-    (0..WARM_UP_COUNT)
-        .take_while(|_| start.elapsed() < SAMPLE_DURATION / 2)
-        .for_each(|_| _ = step());
+    for _ in (0..WARM_UP_COUNT).take_while(|_| start.elapsed() < SAMPLE_DURATION / 2) {
+        step();
+    }
     let start = Instant::now();
     let mut figures = vec![to_nanos(step())];
     while start.elapsed() < SAMPLE_DURATION {
@@ -114,7 +114,10 @@ pub fn run_frames(task_count: u64) -> Workload {
 pub fn run_bursts(task_count: u64, finish: fn(&mut Session)) -> Workload {
     Rc::new(move |make_driver| {
         let mut session = Session::new(make_driver());
-        let mut run_burst = || (session.add_tasks(task_count), finish(&mut session)).1;
+        let mut run_burst = || {
+            session.add_tasks(task_count);
+            finish(&mut session);
+        };
         vec![measure_median(|| measure_time(&mut run_burst)) / task_count as f64]
     })
 }
@@ -168,7 +171,8 @@ pub fn measure_wake_up() -> Workload {
 pub fn measure_memory() -> Workload {
     const TASK_COUNT: u64 = 1_000_000;
     Rc::new(|make_driver| {
-        let (mut session, initial_bytes) = (Session::new(make_driver()), count_heap_bytes());
+        let mut session = Session::new(make_driver());
+        let initial_bytes = count_heap_bytes();
         session.add_tasks(TASK_COUNT);
         thread::sleep(Duration::from_millis(500));
         vec![(count_heap_bytes() - initial_bytes) as f64 / TASK_COUNT as f64]
@@ -181,8 +185,8 @@ pub fn run_fast_ticks() -> Workload {
     const PERIOD: Duration = Duration::from_millis(5);
     const BACKLOG: u64 = 100;
     Rc::new(move |make_driver| {
-        let (mut session, logic) =
-            (Session::new(make_driver()), Load::from_duration(Duration::from_millis(2)));
+        let mut session = Session::new(make_driver());
+        let logic = Load::from_duration(Duration::from_millis(2));
         let mut due = Instant::now();
         let run_tick = |_| {
             thread::sleep(due.saturating_duration_since(Instant::now()));
