@@ -17,7 +17,7 @@ const PANELS: [(&str, &str); 2] = [
 const HIGHLIGHT: RGBColor = RGBColor(0, 114, 178);
 const GREY: RGBColor = RGBColor(170, 170, 170);
 
-pub fn draw_chart(rows: &[Row], path: &Path) -> Result<()> {
+pub fn draw_chart(rows: &[&Row], path: &Path) -> Result<()> {
     let canvas = SVGBackend::new(path, (960, 230)).into_drawing_area();
     canvas.fill(&WHITE)?;
     for (area, (label, title)) in canvas.split_evenly((1, 2)).iter().zip(PANELS) {

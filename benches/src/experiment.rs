@@ -3,13 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::cgroup::Quota;
 use crate::driver::{Driver, PeerDriver, Submission, TickpoolDriver};
 use crate::kinds::TaskKind;
 use crate::peers::{Peer, for_each_peer};
 use crate::system::{count_cores, wait_for_other_threads};
 
 /// The goal for rows on which all pools should be equally fast.
-pub const PARITY: f64 = 0.9;
+pub const PARITY: Goal = Goal::Speedup(0.9);
+pub const DEFAULT_ROUND_COUNT: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -22,8 +24,9 @@ pub enum Side {
     Tickpool,
     /// tickpool, with each tick's tasks added through `batch`.
     Batched,
+    /// Another pool, or another way to use tickpool.
     Peer,
-    /// A peer with one thread for each core, where that has a goal of its own.
+    /// A peer with one thread for each core, where that has a row of its own.
     PeerPerCore,
     /// tickpool in the same loop, with no backlog.
     NoBacklog,
@@ -31,12 +34,14 @@ pub enum Side {
 
 #[derive(Clone, Copy)]
 pub enum Goal {
-    /// The best figure of this side, divided by tickpool's, is at least this.
-    Speedup(Side, f64),
-    /// tickpool's figure, divided by that with no backlog, is at most this.
+    /// The reference's figure, divided by tickpool's, is at least this.
+    Speedup(f64),
+    /// tickpool's figure, divided by the reference's, is at most this.
     Slowdown(f64),
     /// tickpool's figure is at most this.
     Limit(f64),
+    /// The row is only informative.
+    Unspecified,
 }
 
 /// One row of the table. A lower figure is better.
@@ -47,6 +52,8 @@ pub struct Metric {
     pub figure_index: usize,
     /// The side whose figure it judges.
     pub subject: Side,
+    /// The side whose best figure the subject is compared with.
+    pub reference: Side,
     pub unit: Unit,
     pub goal: Goal,
 }
@@ -57,20 +64,22 @@ impl Metric {
             label: label.into(),
             figure_index,
             subject: Side::Tickpool,
+            reference: Side::Peer,
             unit: Unit::Nanoseconds,
             goal,
         }
     }
 
-    /// The first figure, against the best peer.
-    pub fn with_speedup(label: impl Into<String>, speedup: f64) -> Self {
-        Self::new(label, 0, Goal::Speedup(Side::Peer, speedup))
+    /// For the first of a round's figures.
+    pub fn with_goal(label: impl Into<String>, goal: Goal) -> Self {
+        Self::new(label, 0, goal)
     }
 }
 
 pub struct Contender {
     pub side: Side,
     pub name: String,
+    default_round_count: usize,
     run_round: Box<dyn Fn() -> Vec<f64>>,
 }
 
@@ -83,7 +92,16 @@ impl Contender {
         name: impl Into<String>,
         run_round: impl Fn() -> Vec<f64> + 'static,
     ) -> Self {
-        Self { side, name: name.into(), run_round: Box::new(run_round) }
+        Self {
+            side,
+            name: name.into(),
+            default_round_count: DEFAULT_ROUND_COUNT,
+            run_round: Box::new(run_round),
+        }
+    }
+
+    pub fn with_default_round_count(self, default_round_count: usize) -> Self {
+        Self { default_round_count, ..self }
     }
 
     pub fn with_driver<D: Driver + 'static>(
@@ -130,8 +148,7 @@ pub fn get_thread_counts() -> Vec<usize> {
 pub struct Experiment {
     pub metrics: Vec<Metric>,
     pub contenders: Vec<Contender>,
-    /// The CPU quota to run under, in CPUs.
-    pub quota: Option<f64>,
+    pub quota: Option<Quota>,
 }
 
 /// A metric's median for each contender.
@@ -186,12 +203,26 @@ impl Experiment {
         self
     }
 
+    /// Adds a row for another of the figures that the workload gives.
+    pub fn add_row(mut self, metric: Metric) -> Self {
+        self.metrics.push(metric);
+        self
+    }
+
+    /// `round_count` overrides each contender's default.
+    ///
     /// After the first round, a peer that is over twice the best of its side on every metric is not
     /// run again. It keeps the figures of that round.
-    pub fn run_rounds(&self, round_count: usize) -> Vec<Row> {
+    pub fn run_rounds(&self, round_count: Option<usize>) -> Vec<Row> {
         let mut results = vec![Vec::<Vec<f64>>::new(); self.contenders.len()];
         let mut active: Vec<_> = (0..results.len()).collect();
-        for round in 0..round_count {
+        for round in 0.. {
+            active.retain(|&index| {
+                round < round_count.unwrap_or(self.contenders[index].default_round_count)
+            });
+            if active.is_empty() {
+                break;
+            }
             for &index in &active {
                 results[index].push((self.contenders[index].run_round)());
                 wait_for_other_threads();

@@ -6,31 +6,30 @@ mod chart;
 mod driver;
 mod experiment;
 mod kinds;
+mod manual;
 mod peers;
 mod report;
+mod subprocess;
 mod system;
 mod workloads;
 
-use std::fs;
-use std::path::Path;
+use std::num::NonZero;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 use cgroup::QuotaGuard;
 use experiment::{Experiment, Side};
-
-/// Everything below this line of the manual's page is written by `--write`.
-const RESULTS: &str = "## Results\n";
+use report::Table;
 
 /// Times tickpool beside its peers, and prints a table of ratios.
 #[derive(Parser)]
 struct Arguments {
     /// Run only the rows whose group or label contains one of these.
     filters: Vec<String>,
-    /// Interleaved rounds for each row.
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
+    /// Interleaved rounds for each row; 1 for a quick run. By default 3, and fewer for mixed loads.
+    #[arg(long)]
+    rounds: Option<NonZero<usize>>,
     /// Run only the peers whose name contains this.
     #[arg(long, default_value = "")]
     peer: String,
@@ -39,6 +38,8 @@ struct Arguments {
     write: bool,
     #[arg(long, hide = true)]
     spin: bool,
+    #[arg(long, hide = true)]
+    child: Option<String>,
 }
 
 impl Arguments {
@@ -49,7 +50,7 @@ impl Arguments {
         });
         let matches = |text: &str| self.filters.iter().any(|filter| text.contains(filter));
         let is_named = matches(group) || experiment.metrics.iter().any(|it| matches(&it.label));
-        experiment.contenders.iter().any(|it| it.side == Side::Peer)
+        (self.peer.is_empty() || experiment.contenders.iter().any(|it| it.side == Side::Peer))
             && (is_named || self.filters.is_empty())
     }
 }
@@ -60,22 +61,28 @@ fn main() -> Result<()> {
         system::BusyProcesses::spin_forever();
         return Ok(());
     }
-    let (mut markdown, mut rows) = (String::new(), Vec::new());
-    let mut print = |text: String| {
-        print!("{text}");
-        markdown += &text;
-    };
-    print(report::describe_setup(arguments.rounds.into())? + report::TABLE_HEADER);
-    for (group, mut experiments) in catalogue::list_experiments() {
+    if let Some(input) = &arguments.child {
+        return subprocess::run_child(input);
+    }
+    let catalogue = catalogue::list_experiments();
+    let metrics = catalogue.iter().flat_map(|(_, group)| group).flat_map(|it| &it.metrics);
+    manual::check_published_labels(&metrics.map(|it| &*it.label).collect::<Vec<_>>())?;
+
+    let round_count = arguments.rounds.map(NonZero::get);
+    let setup = report::describe_setup(round_count)?;
+    print!("{setup}\n{}", Table::Console.format_header());
+    let mut results = Vec::new();
+    for (group, mut experiments) in catalogue {
         experiments.retain_mut(|experiment| arguments.select_contenders(group, experiment));
         if !experiments.is_empty() {
-            print(report::format_group(group));
+            print!("{}", Table::Console.format_group(group));
         }
+        let mut rows = Vec::new();
         for experiment in experiments {
             match experiment.quota.map(QuotaGuard::apply_quota).transpose() {
-                Ok(_quota) => {
-                    for row in experiment.run_rounds(arguments.rounds.into()) {
-                        print(report::format_row(&row));
+                Ok(_quota_guard) => {
+                    for row in experiment.run_rounds(round_count) {
+                        print!("{}", Table::Console.format_row(&row));
                         rows.push(row);
                     }
                 }
@@ -88,15 +95,11 @@ fn main() -> Result<()> {
                 }
             }
         }
+        results.push((group, rows));
     }
-    ensure!(!rows.is_empty(), "no row matches");
-
+    ensure!(results.iter().any(|(_, rows)| !rows.is_empty()), "no row matches");
     if arguments.write {
-        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-        let page = fs::read_to_string(docs.join("performance.md"))?;
-        let (prose, _) = page.split_once(RESULTS).context("the page has no results section")?;
-        fs::write(docs.join("performance.md"), format!("{prose}{RESULTS}\n{markdown}"))?;
-        chart::draw_chart(&rows, &docs.join("performance.svg"))?;
+        manual::write_results(&setup, &results)?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
@@ -13,11 +13,18 @@ pub fn count_cores() -> usize {
     *CORE_COUNT
 }
 
-/// The time that the current thread has run for.
 pub fn read_thread_cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+pub fn read_process_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn read_clock(clock_id: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec::default();
+    // SAFETY: the only write is to `time`.
+    assert_eq!(unsafe { libc::clock_gettime(clock_id, &raw mut time) }, 0);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -38,13 +45,23 @@ pub fn wait_for_other_threads() {
 #[derive(Clone, Copy)]
 pub struct Load(u64);
 
+const CALIBRATION_LOAD: Load = Load(1_000_000);
+static CALIBRATION: OnceLock<Duration> = OnceLock::new();
+
 impl Load {
     /// As much as an idle core does in `time`.
     pub fn from_duration(time: Duration) -> Self {
-        const SAMPLE: u64 = 1_000_000;
-        static SAMPLE_TIME: LazyLock<Duration> =
-            LazyLock::new(|| (0..30).map(|_| measure_time(|| Load(SAMPLE).run())).min().unwrap());
-        Self((time.div_duration_f64(*SAMPLE_TIME) * SAMPLE as f64) as u64)
+        Self((time.div_duration_f64(Self::get_calibration()) * CALIBRATION_LOAD.0 as f64) as u64)
+    }
+
+    /// The time that an idle core takes for `CALIBRATION_LOAD`.
+    pub fn get_calibration() -> Duration {
+        *CALIBRATION
+            .get_or_init(|| (0..30).map(|_| measure_time(|| CALIBRATION_LOAD.run())).min().unwrap())
+    }
+
+    pub fn set_calibration(time: Duration) {
+        CALIBRATION.set(time).expect("no `Load` has been made yet");
     }
 
     #[inline(never)]

@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use crate::driver::{Driver, World};
 use crate::experiment::{Workload, get_quantile, to_nanos};
 use crate::kinds::{PlainTask, TaskKind};
-use crate::system::{BusyProcesses, Load, count_heap_bytes, measure_time, wait_for_other_threads};
+use crate::system::{
+    BusyProcesses, Load, count_heap_bytes, measure_time, read_process_cpu_time,
+    wait_for_other_threads,
+};
 
 const FRAME_PAUSE: Duration = Duration::from_millis(3);
 const WARM_UP_COUNT: usize = 5;
@@ -90,14 +93,17 @@ pub fn measure_median(mut step: impl FnMut() -> Duration) -> f64 {
     get_quantile(figures, 0.5)
 }
 
-/// Drain, add `task_count` tasks, sleep. Gives the main thread's median time per tick.
+/// Drain, add `task_count` tasks, sleep. Gives the main thread's median time per tick, and the
+/// process's median CPU time per tick.
 ///
 /// No pool gains by falling behind: until 99% are back, the tick sleeps and drains again, and those
 /// drains count.
 pub fn run_frames(task_count: u64) -> Workload {
     Rc::new(move |make_driver| {
         let mut session = Session::new(make_driver());
-        vec![measure_median(|| {
+        let mut cpu_times = Vec::new();
+        let main_nanos = measure_median(|| {
+            let initial_cpu_time = read_process_cpu_time();
             let mut main_time = measure_time(|| session.drain_results());
             while session.count_outstanding() > task_count / 100 {
                 thread::sleep(FRAME_PAUSE);
@@ -105,8 +111,10 @@ pub fn run_frames(task_count: u64) -> Workload {
             }
             main_time += measure_time(|| session.add_tasks(task_count));
             thread::sleep(FRAME_PAUSE);
+            cpu_times.push(to_nanos(read_process_cpu_time() - initial_cpu_time));
             main_time
-        })]
+        });
+        vec![main_nanos, get_quantile(cpu_times, 0.5)]
     })
 }
 

@@ -4,4 +4,7 @@ pub mod checks;
 pub mod functions;
 pub mod handles;
 pub mod loops;
+pub mod mixed;
 pub mod overload;
+pub mod pacer;
+pub mod scaling;
