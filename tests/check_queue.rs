@@ -37,22 +37,24 @@ fn catch_verdict(round: impl FnOnce() -> Result<(), usize>) -> Result<Result<(),
 }
 
 #[test]
-fn the_verdict_is_always_that_of_a_plain_loop() {
+fn the_result_always_matches_a_serial_loop() {
     let queues = make_queues();
     for seed in 0..600 {
         let mut random = fastrand::Rng::with_seed(seed);
         // Earlier rounds of the same type of check cost nothing in some seeds, and much in others.
         let max_cost = [1, 40, 120][random.usize(..3)];
         let length = random.usize(..400);
-        let rarity = random.u32(2..600);
-        let result = |roll| {
+        let failure_interval = random.u32(2..600);
+        let result = |sample| {
             [CheckResult::Fails, CheckResult::Panics]
-                .get(roll as usize)
+                .get(sample as usize)
                 .copied()
                 .unwrap_or(CheckResult::Passes)
         };
         let plans: Vec<_> = (0..length)
-            .map(|number| (number, result(random.u32(..rarity)), random.u32(..max_cost).pow(2)))
+            .map(|number| {
+                (number, result(random.u32(..failure_interval)), random.u32(..max_cost).pow(2))
+            })
             .collect();
         let last = result(random.u32(..6));
         let expected = catch_verdict(|| {
@@ -62,11 +64,11 @@ fn the_verdict_is_always_that_of_a_plain_loop() {
                 .and_then(|()| run_check(length, last))
         });
 
-        let made = Counter::default();
+        let created_count = Counter::default();
         let dropped = Counter::default();
         let ran = Mutex::new(Vec::new());
         let check = |&(number, result, cost): &(usize, CheckResult, u32)| {
-            made.increment();
+            created_count.increment();
             let capture = dropped.make_drop_guard();
             let ran = &ran;
             move || {
@@ -94,16 +96,16 @@ fn the_verdict_is_always_that_of_a_plain_loop() {
                 run_check(length, last)
             })
         });
-        assert_eq!((verdict, dropped.get()), (expected, made.get()), "seed {seed}");
+        assert_eq!((verdict, dropped.get()), (expected, created_count.get()), "seed {seed}");
         let mut ran = ran.into_inner().unwrap();
         ran.sort();
-        let needed = plans
+        let required_count = plans
             .iter()
             .position(|plan| plan.1 != CheckResult::Passes)
             .map_or(length, |first| first + 1);
         assert!(
-            ran[..needed].iter().copied().eq(0..needed)
-                && ran.windows(2).all(|two| two[0] < two[1]),
+            ran[..required_count].iter().copied().eq(0..required_count)
+                && ran.windows(2).all(|pair| pair[0] < pair[1]),
             "seed {seed}"
         );
     }
@@ -128,11 +130,11 @@ fn a_named_worker_starts_while_the_iterator_is_still_producing() {
             names.lock().unwrap().push(thread::current().name().map(str::to_owned))
         })
     };
-    let one_by_one = (0..3).map(|made| {
-        wait_until(|| names.lock().unwrap().len() == made);
+    let sequential_checks = (0..3).map(|created_count| {
+        wait_until(|| names.lock().unwrap().len() == created_count);
         check
     });
-    run_round(&queue, one_by_one).unwrap();
+    run_round(&queue, sequential_checks).unwrap();
     assert_eq!(names.into_inner().unwrap()[0].as_deref(), Some("checkqueue-0"));
 }
 
@@ -140,24 +142,24 @@ fn a_named_worker_starts_while_the_iterator_is_still_producing() {
 fn slow_checks_run_in_parallel_round_after_round_even_on_few_cores() {
     let queue = CheckQueue::new(5, 128).unwrap();
     for _ in 0..10 {
-        let arrived = Counter::default();
+        let arrival_count = Counter::default();
         let check = || {
-            arrived.increment();
+            arrival_count.increment();
             thread::sleep(Duration::from_micros(100));
-            run_passing_check(|| wait_until(|| arrived.get() == 6))
+            run_passing_check(|| wait_until(|| arrival_count.get() == 6))
         };
         assert_eq!(run_round(&queue, [check; 6]), Ok(()));
     }
 }
 
 #[test]
-fn checks_that_are_slow_get_help_whatever_earlier_rounds_cost() {
+fn slow_checks_use_workers_regardless_of_the_cost_of_earlier_rounds() {
     let queue = CheckQueue::new(1, 4).unwrap();
-    let threads_used = |pause: Duration, checks: usize| {
+    let count_threads_used = |delay: Duration, checks: usize| {
         let threads = Mutex::new(HashSet::new());
         let check = || {
-            if !pause.is_zero() {
-                thread::sleep(pause);
+            if !delay.is_zero() {
+                thread::sleep(delay);
                 threads.lock().unwrap().insert(thread::current().id());
             }
             Ok::<_, ()>(())
@@ -166,9 +168,9 @@ fn checks_that_are_slow_get_help_whatever_earlier_rounds_cost() {
         threads.into_inner().unwrap().len()
     };
     for _ in 0..50 {
-        threads_used(Duration::ZERO, 1000);
+        count_threads_used(Duration::ZERO, 1000);
     }
-    assert_eq!(threads_used(Duration::from_millis(10), 50), 2);
+    assert_eq!(count_threads_used(Duration::from_millis(10), 50), 2);
 }
 
 #[test]
@@ -191,7 +193,7 @@ fn no_thread_takes_more_than_batch_size() {
 }
 
 #[test]
-fn wait_gives_the_verdict_so_far_and_the_round_stays_open() {
+fn wait_returns_the_current_result_and_the_round_stays_open() {
     for queue in make_queues() {
         let ran = Counter::default();
         let produced = Counter::default();
@@ -221,7 +223,7 @@ fn wait_gives_the_verdict_so_far_and_the_round_stays_open() {
 }
 
 #[test]
-fn the_round_ends_before_borrowed_data_goes_however_the_closure_leaves() {
+fn the_round_ends_before_borrows_expire_on_return_error_or_panic() {
     fn add_writes<'env>(control: &mut Control<'env, &'static str>, slots: &'env mut [u32]) {
         control.add(slots.iter_mut().map(|slot| move || run_passing_check(|| *slot += 1)));
     }
@@ -241,7 +243,7 @@ fn the_round_ends_before_borrowed_data_goes_however_the_closure_leaves() {
 }
 
 #[test]
-fn rounds_from_several_threads_and_inside_each_other_get_their_own_verdicts() {
+fn concurrent_and_nested_rounds_have_independent_results() {
     fn run_nested_rounds(queue: &CheckQueue, depth: usize, id: usize) -> Result<(), usize> {
         queue.run(|control| {
             control.add((0..3).map(|n| {
@@ -288,7 +290,7 @@ fn swapping_two_controls_loses_no_check() {
 }
 
 #[test]
-fn odd_shapes_and_panicking_drops_do_not_change_the_verdict() {
+fn unusual_layouts_and_panicking_drops_do_not_change_the_result() {
     #[repr(align(4096))]
     struct Page([u8; 100_000]);
     for queue in make_queues() {
@@ -345,14 +347,14 @@ fn a_producer_can_wait_for_its_own_earlier_check_in_every_round() {
 }
 
 #[test]
-fn an_endless_producer_stops_soon_after_a_failure_in_every_round() {
+fn an_infinite_iterator_stops_within_one_epoch_of_a_failure() {
     for queue in make_queues() {
         for failing in [0, 10, 10, 10, 1000, 30_000] {
             let produced_count = Counter::default();
             let make_check = |number: usize| {
                 produced_count.increment();
-                let script = [number; 16].to_vec();
-                move || (script[0] != failing).ok_or(number)
+                let heap_data = [number; 16].to_vec();
+                move || (heap_data[0] != failing).ok_or(number)
             };
             assert_eq!(run_round(&queue, (0..).map(make_check)), Err(failing));
             assert!(produced_count.get() <= failing + 8192 + 1);
@@ -367,7 +369,7 @@ fn for_each_visits_every_item_once_and_runs_two_slow_ones_in_parallel() {
         let step = 2;
         queue.for_each(&mut positions, |position| *position += step);
         queue.for_each(
-            positions.iter_mut().enumerate().filter(|it| it.0 % 2 == 0),
+            positions.iter_mut().enumerate().filter(|entry| entry.0 % 2 == 0),
             |(_, position)| *position += 1,
         );
         assert!(positions.chunks(2).all(|pair| pair == [3, 2]));

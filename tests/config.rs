@@ -22,7 +22,7 @@ fn read_config(bytes: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
 }
 
 #[test]
-fn the_example_file_spells_out_the_defaults() {
+fn the_example_file_matches_the_defaults() {
     let file = XmlConfig::from_xml_file("config/thread_pool.xml").unwrap();
     assert_eq!(file.pool().unwrap(), Config::default());
     assert!(file.pool_names().eq(["db"]));
@@ -61,7 +61,7 @@ fn every_key_is_read() {
 }
 
 #[test]
-fn serde_fills_in_defaults_and_refuses_nonsense() {
+fn serde_applies_defaults_and_rejects_invalid_values() {
     assert_eq!(
         serde_json::from_str::<Config>(r#"{"max_create": 3}"#).unwrap(),
         Config::default().max_create(3)
@@ -72,27 +72,27 @@ fn serde_fills_in_defaults_and_refuses_nonsense() {
 }
 
 #[test]
-fn files_as_people_save_them_read_like_a_clean_one() {
+fn encodings_and_line_endings_do_not_change_the_settings() {
     let server = "<?xml version=\"1.0\"?>\n<!DOCTYPE root>\n<!-- a -- b -->\n<root>\n\
         <channel><timeout>60</timeout><url>a?b=1&c=2&nbsp;</url>\
         <thread_pool><max_create>1</max_create></thread_pool></channel>\n<timeout>5</timeout> stray\n\
         <thread_pool xmlns=\"urn:a\">\n\t<!-- COMMENT -->\n\t<timeout>\n 7.0\u{a0}</timeout>\n\
         <max_create> 1<!-- x --><![CDATA[2]]> </max_create><pre_create/><init_create> </init_create>\n\
         </thread_pool >\n</root>\n<!-- end -->\n";
-    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+    let encode_as_utf16 = |unit: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{server}").encode_utf16().flat_map(unit).collect()
     };
     let (before, after) = server.split_once("COMMENT").unwrap();
-    let saved: [Vec<u8>; 6] = [
+    let encodings: [Vec<u8>; 6] = [
         server.into(),
         server.replace('\n', "\r\n").into(),
         format!("\u{feff}{server}").into(),
-        utf16(u16::to_le_bytes),
-        utf16(u16::to_be_bytes),
+        encode_as_utf16(u16::to_le_bytes),
+        encode_as_utf16(u16::to_be_bytes),
         [before.as_bytes(), &encoding_rs::GBK.encode("线程池的设置").0, after.as_bytes()].concat(),
     ];
     let expected = Config::default().timeout(Duration::from_secs(7)).max_create(12);
-    for bytes in saved {
+    for bytes in encodings {
         assert_eq!(read_config(bytes).unwrap(), expected);
     }
     assert_eq!(Config::from_xml_str(&format!("\u{feff}{server}")).unwrap(), expected);
@@ -130,12 +130,12 @@ fn later_files_override_key_by_key_and_only_the_result_is_validated() {
     let expected = Config::default().timeout(Duration::from_secs(1)).init_create(12).max_create(16);
     assert_eq!(Config::from_xml_files(&files[..3]).unwrap(), expected);
 
-    let alone = Config::from_xml_file(&files[0]).unwrap_err();
-    let with_small = Config::from_xml_files(&files).unwrap_err();
-    assert_eq!((alone.file(), alone.line()), (Some(&*files[0]), Some(2)));
+    let defaults_error = Config::from_xml_file(&files[0]).unwrap_err();
+    let override_error = Config::from_xml_files(&files).unwrap_err();
+    assert_eq!((defaults_error.file(), defaults_error.line()), (Some(&*files[0]), Some(2)));
     let message = "line 3: <init_create>: expected at most <max_create>, which is 4, found 12";
-    assert_eq!(with_small.to_string(), format!("{}, {message}", files[3].display()));
-    assert_eq!(format!("{with_small:?}"), with_small.to_string());
+    assert_eq!(override_error.to_string(), format!("{}, {message}", files[3].display()));
+    assert_eq!(format!("{override_error:?}"), override_error.to_string());
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn a_check_queue_comes_from_the_same_reader() {
 }
 
 #[test]
-fn each_mistake_is_reported_with_its_file_line_key_and_remedy() {
+fn each_error_reports_its_file_line_key_and_expected_value() {
     let in_section = [
         ("<max_create>eight</max_create>", "max_create", "a whole number"),
         ("<max_create>-1</max_create>", "max_create", "a whole number"),
@@ -220,16 +220,16 @@ fn each_mistake_is_reported_with_its_file_line_key_and_remedy() {
         ("</root><root>", "root", "one root"),
     ];
     let cases = [("thread_pool", &in_section[..]), ("root", &in_root[..])];
-    for (root, (mistake, key, remedy)) in
-        cases.iter().flat_map(|(root, all)| all.iter().map(move |one| (root, one)))
+    for (root, (invalid_xml, key, expected_text)) in
+        cases.iter().flat_map(|(root, root_cases)| root_cases.iter().map(move |case| (root, case)))
     {
         let error =
-            read_config(format!("<!-- settings -->\r\n<{root}>\r\n  {mistake}\r\n</{root}>"))
+            read_config(format!("<!-- settings -->\r\n<{root}>\r\n  {invalid_xml}\r\n</{root}>"))
                 .unwrap_err();
         assert_eq!((error.line(), error.key()), (Some(3), Some(*key)), "{error}");
         assert!(
             error.to_string().contains("server.xml, line 3: ")
-                && error.to_string().contains(remedy),
+                && error.to_string().contains(expected_text),
             "{error}"
         );
     }
@@ -269,22 +269,27 @@ fn the_limits_on_size_and_depth_are_exact() {
     assert!(read_config(nested(256)).is_ok());
     assert!(read_config(nested(257)).unwrap_err().to_string().contains("at most 256 levels"));
 
-    let padded = |length: usize| "<root/>".to_owned() + &" ".repeat(length - 7);
-    assert!(read_config(padded(4 << 20)).is_ok());
-    assert!(read_config(padded((4 << 20) + 1)).unwrap_err().to_string().contains("at most 4 MiB"));
-    assert!(Config::from_xml_str(&padded((4 << 20) + 1)).is_err());
+    let make_padded_xml = |length: usize| "<root/>".to_owned() + &" ".repeat(length - 7);
+    assert!(read_config(make_padded_xml(4 << 20)).is_ok());
+    assert!(
+        read_config(make_padded_xml((4 << 20) + 1))
+            .unwrap_err()
+            .to_string()
+            .contains("at most 4 MiB")
+    );
+    assert!(Config::from_xml_str(&make_padded_xml((4 << 20) + 1)).is_err());
     #[cfg(unix)]
     assert!(Config::from_xml_file("/dev/zero").unwrap_err().to_string().contains("at most 4 MiB"));
 }
 
 /// `TICKPOOL_FUZZ_CASES` sets a longer run.
 #[test]
-fn mangled_files_give_valid_settings_or_one_short_line() {
+fn corrupted_files_give_valid_settings_or_a_one_line_error() {
     let cases = std::env::var("TICKPOOL_FUZZ_CASES").map_or(20_000, |cases| cases.parse().unwrap());
     let original = r#"<?xml version="1.0"?><r a="b"><!-- c --><thread_pool><timeout>1.5</timeout><thread_name>x</thread_name>
         </thread_pool><thread_pool name="db"><max_create>2</max_create></thread_pool><check_queue><threads>1</threads></check_queue></r>"#;
     let long = "é".repeat(600);
-    let scraps = [
+    let fragments = [
         "<",
         ">",
         "</",
@@ -317,12 +322,12 @@ fn mangled_files_give_valid_settings_or_one_short_line() {
             let start = random.usize(..=bytes.len());
             let end = bytes.len().min(start + random.usize(..3) * random.usize(..12));
             let from = random.usize(..original.len() - 40);
-            let piece = if random.bool() {
-                random.choice(scraps).unwrap()
+            let replacement = if random.bool() {
+                random.choice(fragments).unwrap()
             } else {
                 &original[from..from + random.usize(..40)]
             };
-            bytes.splice(start..end, piece.bytes());
+            bytes.splice(start..end, replacement.bytes());
         }
         let xml = String::from_utf8_lossy(&bytes);
         match XmlConfig::from_xml_str(&xml)

@@ -25,7 +25,7 @@ struct Write {
 
 struct Store {
     random: Rng,
-    /// One attempt in this many meets each kind of fault.
+    /// One attempt in this many triggers each kind of fault.
     fault_interval: u32,
     down_until: Instant,
     /// Connections from an earlier generation are broken.
@@ -60,7 +60,7 @@ fn attempt_write(
     Ok(())
 }
 
-/// What callbacks have been told, in order.
+/// The failures that callbacks have received, in order.
 #[derive(Default)]
 struct Reports {
     failed: Vec<Write>,
@@ -128,12 +128,12 @@ fn run_pool(seed: u64) -> [usize; 2] {
     let report = pool.shutdown(&mut reports, Duration::from_micros(random.u64(..200).pow(2)));
 
     // A write that was still running is named with its keys, and precedes the reported ones.
-    let mut late = Reports::default();
+    let mut late_reports = Reports::default();
     wait_until(|| {
-        pool.tick(&mut late);
+        pool.tick(&mut late_reports);
         pool.stats().pending_tasks == 0
     });
-    for write in &late.failed {
+    for write in &late_reports.failed {
         assert!(
             report
                 .still_running
@@ -155,7 +155,7 @@ fn run_pool(seed: u64) -> [usize; 2] {
             accepted.iter().filter(|write| !is_superseded(write)).map(|write| write.number);
         let actual = stored
             .iter()
-            .chain(&late.failed)
+            .chain(&late_reports.failed)
             .chain(&reports.failed)
             .filter(has_key)
             .map(|write| write.number);

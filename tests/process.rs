@@ -1,5 +1,5 @@
-//! What Linux sees of a pool: its threads, their wake-ups, and a real limit on them. The tests
-//! run one at a time.
+//! A pool's threads and wake-ups as `/proc` reports them, and growth under `RLIMIT_AS`. The tests
+//! run serially.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
@@ -16,10 +16,11 @@ fn parse_number(status: &str, field: &str) -> u64 {
     status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// How often each thread whose name starts with `name` has gone to sleep.
+/// The voluntary context switch count of each thread whose name starts with `name`.
 fn count_parks(name: &str) -> Vec<u64> {
     let threads = fs::read_dir("/proc/self/task").unwrap();
-    let statuses = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("status")).ok());
+    let statuses =
+        threads.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("status")).ok());
     let named = statuses.filter(|status| status.starts_with(&format!("Name:\t{name}")));
     named.map(|status| parse_number(&status, "\nvoluntary_ctxt_switches:")).collect()
 }
@@ -53,47 +54,47 @@ fn an_idle_pool_and_an_idle_queue_never_wake() {
 #[test]
 fn an_idle_pool_wakes_for_a_delay_a_deadline_and_a_cancellation() {
     let _guard = lock_process();
-    let pool = Pool::new(make_config().thread_name("rest")).unwrap();
+    let pool = Pool::new(make_config().thread_name("parked")).unwrap();
     let token = CancelToken::new();
-    // The supervisor of a pool in use comes round anyway, and would hide a missing call.
+    // The supervisor of an active pool wakes periodically, which would mask a missing notification.
     let wait_until_idle = || {
         wait_until(|| {
-            let before = count_parks("rest:");
+            let before = count_parks("parked:");
             thread::sleep(Duration::from_millis(250));
-            before == count_parks("rest:")
+            before == count_parks("parked:")
         })
     };
     let add = |options| pool.spawn_with(task(|| ()), options).unwrap();
-    let outcome = |mut handle: TaskHandle<()>| handle.wait_timeout(TIMEOUT).unwrap();
-    let soon = Duration::from_millis(5);
+    let wait_for_outcome = |mut handle: TaskHandle<()>| handle.wait_timeout(TIMEOUT).unwrap();
+    let short_delay = Duration::from_millis(5);
 
     let autosave = add(TaskOptions::new().delay(HOUR).cancel_on(&token));
     wait_until_idle();
-    assert_eq!(outcome(add(TaskOptions::new().delay(soon))), Ok(()));
+    assert_eq!(wait_for_outcome(add(TaskOptions::new().delay(short_delay))), Ok(()));
     wait_until_idle();
-    let expiring = add(TaskOptions::new().delay(HOUR).deadline(pool.now() + soon));
-    assert_eq!(outcome(expiring), Err(TaskError::DeadlineExpired));
+    let expiring = add(TaskOptions::new().delay(HOUR).deadline(pool.now() + short_delay));
+    assert_eq!(wait_for_outcome(expiring), Err(TaskError::DeadlineExpired));
     wait_until_idle();
     token.cancel();
-    assert_eq!(outcome(autosave), Err(TaskError::Cancelled));
+    assert_eq!(wait_for_outcome(autosave), Err(TaskError::Cancelled));
     wait_until_idle();
-    let too_late = add(TaskOptions::new().delay(HOUR).cancel_on(&token));
-    assert_eq!(outcome(too_late), Err(TaskError::Cancelled));
+    let added_after_cancel = add(TaskOptions::new().delay(HOUR).cancel_on(&token));
+    assert_eq!(wait_for_outcome(added_after_cancel), Err(TaskError::Cancelled));
 }
 
 #[test]
-fn a_trickle_of_tasks_costs_about_one_wake_up_each() {
+fn tasks_at_a_low_rate_cost_about_one_wake_up_each() {
     let _guard = lock_process();
-    let mut pool = Pool::new(make_config().thread_name("trickle").init_create(8)).unwrap();
-    let total = || count_parks("trickle-").iter().sum::<u64>();
-    wait_until(|| count_parks("trickle-").len() == 8);
-    let before = total();
+    let mut pool = Pool::new(make_config().thread_name("low-rate").init_create(8)).unwrap();
+    let count_total_parks = || count_parks("low-rate-").iter().sum::<u64>();
+    wait_until(|| count_parks("low-rate-").len() == 8);
+    let before = count_total_parks();
     for number in 0..300 {
         pool.add_task(make_empty_task(number)).unwrap();
         thread::sleep(Duration::from_micros(300));
         tick_until(&mut pool, 1);
     }
-    assert!((1..450).contains(&(total() - before)));
+    assert!((1..450).contains(&(count_total_parks() - before)));
 }
 
 #[test]
@@ -122,7 +123,7 @@ fn no_thread_outlives_its_pool_or_queue() {
 }
 
 #[test]
-fn workers_carry_on_under_a_limit_that_refuses_threads_and_grow_once_it_lifts() {
+fn workers_continue_when_thread_creation_fails_and_grow_once_it_succeeds() {
     fn limit_address_space(bytes: libc::rlim_t) {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: `limit` is valid for both calls.
@@ -132,17 +133,18 @@ fn workers_carry_on_under_a_limit_that_refuses_threads_and_grow_once_it_lifts() 
             assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &raw const limit), 0);
         }
     }
-    const STACK: usize = 512 << 20;
+    const STACK_SIZE: usize = 512 << 20;
     let _guard = lock_process();
     find_log_lines("");
-    let mut pool = Pool::new(make_config().stack_size(STACK)).unwrap();
+    let mut pool = Pool::new(make_config().stack_size(STACK_SIZE)).unwrap();
     let first = Latch::default();
     let second = Latch::default();
     pool.add_task(make_task(0, first.make_waiter())).unwrap();
     first.wait_for_arrivals(1);
 
-    let in_use = 1024 * parse_number(&fs::read_to_string("/proc/self/status").unwrap(), "VmSize:");
-    limit_address_space((in_use + STACK as u64 / 2) as libc::rlim_t);
+    let bytes_in_use =
+        1024 * parse_number(&fs::read_to_string("/proc/self/status").unwrap(), "VmSize:");
+    limit_address_space((bytes_in_use + STACK_SIZE as u64 / 2) as libc::rlim_t);
     pool.add_tasks((1..3).map(|n| make_task(n, second.make_waiter()))).unwrap();
     wait_until(|| !find_log_lines("the system refused a thread").is_empty());
     first.open();
@@ -167,10 +169,10 @@ fn the_supervisor_sleeps_between_attempts_to_start_a_worker() {
             .unwrap();
     pool.add_task(task(|| ())).unwrap();
     wait_until(|| attempts.get() >= 7);
-    // The six pauses so far add up to 630 ms, and Linux counts in hundredths of a second.
+    // The six back-off delays so far add up to 630 ms, and Linux counts in hundredths of a second.
     let stats = fs::read_dir("/proc/self/task")
         .unwrap()
-        .filter_map(|it| fs::read_to_string(it.ok()?.path().join("stat")).ok());
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
     let fields = stats
         .filter_map(|stat| Some(stat.split_once("(outage:watch)")?.1.to_owned()))
         .next()

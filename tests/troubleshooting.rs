@@ -1,4 +1,4 @@
-//! Brings about each row of the observability page's troubleshooting table, and finds that symptom
+//! Reproduces each row of the observability page's troubleshooting table, and finds that symptom
 //! and no other. The tests run one at a time, because they share the CPU limit.
 
 mod support;
@@ -20,20 +20,25 @@ enum Symptom {
 /// The table's conditions, with "long" as half a second and "many" as 32.
 fn find_symptoms(pool: &Pool) -> Vec<Symptom> {
     let stats = pool.stats();
-    let long = millis(500);
+    let duration_threshold = millis(500);
     let is_saturated = stats.busy_threads == pool.config().max_create;
     let is_retrying =
         stats.waiting.delay > 0 && pool.stats_by_name().iter().any(|row| row.retry_count > 0);
-    let is_stalled = stats.oldest_waiting > long
-        && (is_saturated && stats.longest_running > long || is_retrying);
+    let is_stalled = stats.oldest_waiting > duration_threshold
+        && (is_saturated && stats.longest_running > duration_threshold || is_retrying);
     let has_long_queue = pool.longest_key_queues(1).iter().any(|queue| queue.waiting_count > 32);
     let conditions = [
-        (Symptom::SlowTask, pool.stats_by_name().iter().any(|row| row.max_run_time > long)),
+        (
+            Symptom::SlowTask,
+            pool.stats_by_name().iter().any(|row| row.max_run_time > duration_threshold),
+        ),
         (Symptom::HotKey, has_long_queue && !is_stalled),
         (Symptom::StalledDatabase, is_stalled),
         (
             Symptom::TooFewWorkers,
-            stats.waiting.worker > 32 && is_saturated && stats.longest_running <= long,
+            stats.waiting.worker > 32
+                && is_saturated
+                && stats.longest_running <= duration_threshold,
         ),
         (Symptom::CpuLimit, stats.waiting.cpu_limit > 32),
     ];
@@ -67,7 +72,7 @@ fn stop_pool(mut pool: Pool) {
 }
 
 #[test]
-fn a_slow_task_leads_the_statistics_by_name() {
+fn a_slow_task_has_the_highest_run_time_in_stats_by_name() {
     let _guard = lock_process();
     let pool = assert_only_symptom("slow query", Symptom::SlowTask, |pool, tick| {
         pool.add_tasks((0..4).map(|_| task(|| thread::sleep(millis(1))).named("load"))).unwrap();
@@ -90,7 +95,9 @@ fn a_hot_key_is_named_with_its_task_and_the_remedy() {
     });
     let warning = wait_for_log_line("WARN pool \"guild\"");
     assert!(
-        ["key 42", "Scripted", "holds_keys_until_presented"].iter().all(|it| warning.contains(it)),
+        ["key 42", "Scripted", "holds_keys_until_presented"]
+            .iter()
+            .all(|text| warning.contains(text)),
         "{warning}"
     );
     stop_pool(pool);

@@ -1,4 +1,4 @@
-//! A task's way in and out.
+//! Task submission and completion.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -60,7 +60,10 @@ fn a_task_continues_on_the_main_thread_once_a_tick() {
     let runs = job.runs.clone();
     pool.add_task(job).unwrap();
     let reports = [(); 4].map(|()| pool.tick(&mut Outcomes::new()));
-    assert_eq!(reports.map(|it| (it.presented, it.remaining)), [(1, 1), (1, 1), (1, 0), (0, 0)]);
+    assert_eq!(
+        reports.map(|report| (report.presented, report.remaining)),
+        [(1, 1), (1, 1), (1, 0), (0, 0)]
+    );
     assert_eq!(runs.get(), 1);
 }
 
@@ -95,7 +98,7 @@ fn a_full_pool_returns_the_task() {
 }
 
 #[test]
-fn racing_producers_never_pass_max_pending() {
+fn racing_producers_never_exceed_max_pending() {
     let (mut pool, latch) = make_blocked_pool(make_config().max_pending(1001));
     let accepted = Counter::default();
     thread::scope(|scope| {
@@ -124,7 +127,7 @@ fn racing_producers_never_pass_max_pending() {
 }
 
 #[test]
-fn a_callback_may_pass_max_pending_and_a_task_may_not() {
+fn a_callback_may_exceed_max_pending_and_a_task_may_not() {
     let mut pool = Pool::new(make_config().max_pending(1)).unwrap();
     let in_task = pool.submitter();
     let in_callback = pool.submitter();
@@ -142,9 +145,9 @@ fn a_callback_may_pass_max_pending_and_a_task_may_not() {
 #[test]
 fn add_tasks_returns_all_that_it_did_not_add() {
     let mut pool = Pool::deterministic(make_config().max_pending(4)).unwrap();
-    let rest = pool.add_tasks((0..7).map(make_empty_task).collect::<Vec<_>>()).unwrap_err();
+    let refused = pool.add_tasks((0..7).map(make_empty_task).collect::<Vec<_>>()).unwrap_err();
     assert_eq!(tick_once(&mut pool), list_completed(0..4));
-    pool.add_tasks(rest.into_task()).unwrap();
+    pool.add_tasks(refused.into_task()).unwrap();
     assert_eq!(tick_once(&mut pool), list_completed(4..7));
 }
 
@@ -192,7 +195,7 @@ fn a_local_callback_waits_for_its_own_thread() {
 fn a_local_callback_is_dropped_on_its_own_thread() {
     let owner_thread = thread::current().id();
     let drops = Rc::new(Cell::new(0));
-    let add_one = |pool: &ThreadPool| {
+    let add_local_task = |pool: &ThreadPool| {
         let drops = drops.clone();
         let guard = OnDrop(move || {
             drops.set(drops.get() + u32::from(thread::current().id() == owner_thread))
@@ -201,10 +204,10 @@ fn a_local_callback_is_dropped_on_its_own_thread() {
     };
     let first = ThreadPool::new(make_config()).unwrap();
     let second = ThreadPool::new(make_config()).unwrap();
-    add_one(&first);
+    add_local_task(&first);
     thread::spawn(move || drop(first)).join().unwrap();
     assert_eq!(drops.get(), 0);
-    add_one(&second);
+    add_local_task(&second);
     assert_eq!(drops.get(), 1);
     drop(second);
     assert_eq!(drops.get(), 2);
@@ -230,8 +233,9 @@ fn the_exemption_of_callbacks_ends_at_twice_max_pending_plus_65536() {
     let mut source = make_deterministic_pool();
     let stalled = Pool::deterministic(make_config().max_pending(1000)).unwrap();
     let submitter = stalled.submitter();
-    let flood = move |_: &mut Outcomes, _| while submitter.add_task(task(|| ())).is_ok() {};
-    source.add_task(task(|| ()).on_completed(flood)).unwrap();
+    let add_until_full =
+        move |_: &mut Outcomes, _| while submitter.add_task(task(|| ())).is_ok() {};
+    source.add_task(task(|| ()).on_completed(add_until_full)).unwrap();
     tick_once(&mut source);
     assert_eq!(stalled.stats().pending_tasks, 2 * 1000 + 65_536);
 }

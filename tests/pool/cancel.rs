@@ -61,21 +61,21 @@ fn a_cancelled_autosave_does_not_delay_the_logout_save() {
 }
 
 #[test]
-fn a_running_task_can_ask_and_its_result_is_delivered() {
+fn a_running_task_can_poll_for_cancellation_and_its_result_is_delivered() {
     let pool = make_pool(1);
     let token = CancelToken::new();
     let latch = Latch::default();
     let wait = latch.make_waiter();
-    let asks = task_with_worker(|worker: &mut Worker| {
+    let polling_task = task_with_worker(|worker: &mut Worker| {
         let was_cancelled = worker.is_cancelled();
         wait();
         (was_cancelled, worker.is_cancelled())
     });
-    let answers = pool.spawn_with(asks, TaskOptions::new().cancel_on(&token)).unwrap();
+    let handle = pool.spawn_with(polling_task, TaskOptions::new().cancel_on(&token)).unwrap();
     latch.wait_for_arrivals(1);
     token.cancel();
     latch.open();
-    assert_eq!(answers.wait(), Ok((false, true)));
+    assert_eq!(handle.wait(), Ok((false, true)));
     let next = task_with_worker(|worker: &mut Worker| worker.is_cancelled());
     assert_eq!(pool.spawn(next).unwrap().wait(), Ok(false));
 }
@@ -97,7 +97,10 @@ fn a_cancel_that_races_the_start_gives_one_outcome() {
             });
         });
         let outcomes = tick_until(&mut pool, 8);
-        assert_eq!(outcomes.iter().filter(|end| end.1 == Err(Cancelled)).count(), 8 - runs.get());
+        assert_eq!(
+            outcomes.iter().filter(|outcome| outcome.1 == Err(Cancelled)).count(),
+            8 - runs.get()
+        );
         assert_eq!((outcomes.len(), pool.stats().pending_tasks), (8, 0));
     }
 }
@@ -105,19 +108,19 @@ fn a_cancel_that_races_the_start_gives_one_outcome() {
 #[test]
 fn a_deadline_fails_a_waiting_task_on_time_wherever_it_waits() {
     let (mut pool, latch) = make_blocked_pool(make_config());
-    let soon = Instant::now() + Duration::from_millis(10);
-    pool.add_task_with(make_empty_task(9), TaskOptions::new().key(1).deadline(soon + HOUR))
+    let deadline = Instant::now() + Duration::from_millis(10);
+    pool.add_task_with(make_empty_task(9), TaskOptions::new().key(1).deadline(deadline + HOUR))
         .unwrap();
     for (number, options) in
         (0..).zip([TaskOptions::new(), TaskOptions::new().key(1), TaskOptions::new().delay(HOUR)])
     {
-        pool.add_task_with(make_empty_task(number), options.deadline(soon)).unwrap();
+        pool.add_task_with(make_empty_task(number), options.deadline(deadline)).unwrap();
     }
     assert_eq!(
         sort_outcomes(tick_until(&mut pool, 3)),
         [0, 1, 2].map(|n| (n, Err(DeadlineExpired)))
     );
-    assert!(Instant::now() >= soon);
+    assert!(Instant::now() >= deadline);
     latch.open();
     assert_eq!(shut_down_pool(&mut pool), list_completed([9]));
     assert_eq!(pool.stats().deadline_expired, 3);
@@ -125,9 +128,9 @@ fn a_deadline_fails_a_waiting_task_on_time_wherever_it_waits() {
 
 #[test]
 fn a_deadline_from_before_the_pool_has_passed() {
-    let long_ago = Instant::now();
+    let past_deadline = Instant::now();
     let handle =
-        make_pool(1).spawn_with(task(|| ()), TaskOptions::new().deadline(long_ago)).unwrap();
+        make_pool(1).spawn_with(task(|| ()), TaskOptions::new().deadline(past_deadline)).unwrap();
     assert_eq!(handle.wait(), Err(DeadlineExpired));
 }
 
@@ -162,9 +165,9 @@ fn tasks_of_one_key_that_are_cancelled_together_fail_in_order() {
 }
 
 #[test]
-fn a_cancelled_task_leaves_no_worker_looking_for_it() {
-    let brief = make_config().init_create(0).timeout(Duration::from_millis(1));
-    let (mut pool, latch) = make_blocked_pool(brief);
+fn a_cancelled_task_leaves_no_worker_searching() {
+    let config = make_config().init_create(0).timeout(Duration::from_millis(1));
+    let (mut pool, latch) = make_blocked_pool(config);
     let token = CancelToken::new();
     pool.add_task_with(make_empty_task(0), TaskOptions::new().key(1).cancel_on(&token)).unwrap();
     pool.add_task_with(make_empty_task(1), TaskOptions::new().key(1)).unwrap();
@@ -233,7 +236,7 @@ fn cancelled_tasks_with_a_slow_destructor_do_not_accumulate() {
 }
 
 #[test]
-fn a_cancellation_and_a_high_priority_reach_into_a_large_backlog() {
+fn cancellation_and_high_priority_take_effect_behind_a_large_backlog() {
     let (mut pool, latch) = make_blocked_pool(make_config().max_pending(200_000));
     let tokens = Vec::from_fn(100_000, |_| CancelToken::new());
     for (number, token) in (0..).zip(&tokens) {

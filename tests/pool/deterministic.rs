@@ -17,7 +17,7 @@ fn tasks_run_inside_the_tick_on_its_thread() {
 }
 
 #[test]
-fn the_clock_moves_only_when_told() {
+fn the_clock_changes_only_on_advance() {
     let mut pool = make_deterministic_pool();
     let start = pool.now();
     tick_once(&mut pool);

@@ -1,4 +1,4 @@
-//! Panics in every place that users' code runs, and tasks of odd shapes.
+//! Panics at every call into user code, and tasks of unusual size or alignment.
 
 use std::assert_matches;
 use std::hint::black_box;
@@ -22,14 +22,14 @@ fn assert_capacity(pool: &mut Pool, workers: u32) {
 }
 
 #[test]
-fn one_panic_in_eight_costs_one_task() {
+fn a_panic_fails_only_its_own_task() {
     let mut pool = make_pool(8);
     pool.add_tasks((0..8).map(|n| make_task(n, move || assert_ne!(n, 3, "the fourth")))).unwrap();
-    let (good, bad): (Outcomes, Outcomes) =
-        tick_until(&mut pool, 8).into_iter().partition(|end| end.1.is_ok());
-    assert_eq!(sort_outcomes(good), list_completed([0, 1, 2, 4, 5, 6, 7]));
+    let (succeeded, failed): (Outcomes, Outcomes) =
+        tick_until(&mut pool, 8).into_iter().partition(|outcome| outcome.1.is_ok());
+    assert_eq!(sort_outcomes(succeeded), list_completed([0, 1, 2, 4, 5, 6, 7]));
     assert_matches!(
-        &bad[..],
+        &failed[..],
         [(3, Err(TaskError::Panicked { message }))] if message.contains("the fourth")
     );
     assert_eq!((pool.stats().panicked, pool.stats().completed, pool.stats().failed()), (1, 7, 1));
@@ -49,7 +49,7 @@ fn a_failure_without_a_callback_is_logged_on_one_line() {
 }
 
 #[test]
-fn a_payload_that_panics_when_dropped_is_contained() {
+fn a_panic_in_a_payload_destructor_is_suppressed() {
     let mut pool = make_pool(1);
     pool.add_task(make_task(0, || {
         resume_unwind(Box::new(OnDrop(|| resume_unwind(Box::new(make_panicking_guard())))))
@@ -88,7 +88,7 @@ fn a_task_that_panics_when_dropped_has_ended_once() {
 }
 
 #[test]
-fn drops_that_panic_away_from_the_tick_are_contained() {
+fn destructor_panics_outside_the_tick_are_suppressed() {
     let (mut pool, latch) = make_blocked_pool(make_config());
     let token = CancelToken::new();
     drop(pool.spawn(task(make_panicking_guard)).unwrap());
@@ -110,7 +110,7 @@ fn drops_that_panic_away_from_the_tick_are_contained() {
 }
 
 #[test]
-fn a_panicking_waker_disturbs_nothing() {
+fn a_panicking_waker_affects_no_other_waker_or_task() {
     let mut pool = make_pool(1);
     let wakes = Counter::default();
     pool.on_ready(|| panic_quietly("in the waker"));
@@ -122,13 +122,13 @@ fn a_panicking_waker_disturbs_nothing() {
 }
 
 #[test]
-fn tasks_of_any_size_and_alignment_arrive_whole() {
+fn tasks_of_any_size_and_alignment_keep_their_data() {
     #[repr(align(4096))]
     struct Page(u8);
     #[repr(align(16))]
     struct Vector(u8);
-    struct Holds<T>(T, fn(&T) -> u8);
-    impl<T: Send + 'static> Task<Vec<u8>> for Holds<T> {
+    struct PayloadTask<T>(T, fn(&T) -> u8);
+    impl<T: Send + 'static> Task<Vec<u8>> for PayloadTask<T> {
         fn process(&mut self, _: &mut Worker) {
             assert!(black_box(&raw const self.0).is_aligned());
         }
@@ -139,11 +139,11 @@ fn tasks_of_any_size_and_alignment_arrive_whole() {
     }
     let mut pool = ThreadPool::new(make_config().max_create(1)).unwrap();
     pool.add_task(task(|| ()).on_completed(|seen: &mut Vec<u8>, _| seen.push(0))).unwrap();
-    pool.add_task(Holds(Vector(1), |vector| vector.0)).unwrap();
-    pool.add_task(Holds(Page(2), |page| page.0)).unwrap();
-    pool.add_task(Holds([3_u8; 40], |bytes| bytes[39])).unwrap();
-    pool.add_task(Holds([4_u8; 41], |bytes| bytes[40])).unwrap();
-    pool.add_task(Holds([5_u8; 50_000], |bytes| bytes[49_999])).unwrap();
+    pool.add_task(PayloadTask(Vector(1), |vector| vector.0)).unwrap();
+    pool.add_task(PayloadTask(Page(2), |page| page.0)).unwrap();
+    pool.add_task(PayloadTask([3_u8; 40], |bytes| bytes[39])).unwrap();
+    pool.add_task(PayloadTask([4_u8; 41], |bytes| bytes[40])).unwrap();
+    pool.add_task(PayloadTask([5_u8; 50_000], |bytes| bytes[49_999])).unwrap();
     let mut seen = Vec::new();
     pool.shutdown(&mut seen, TIMEOUT);
     assert_eq!(seen, [0, 1, 2, 3, 4, 5]);

@@ -62,7 +62,7 @@ fn a_wait_inside_a_task_completes_on_another_worker() {
 }
 
 #[test]
-fn a_panic_whose_handle_is_gone_is_logged() {
+fn a_panic_whose_handle_is_dropped_is_logged() {
     find_log_lines("");
     let (pool, latch) = make_blocked_pool(make_config());
     drop(pool.spawn(task(|| panic_quietly("nobody waits"))).unwrap());

@@ -28,7 +28,7 @@ fn saves_of_one_player_keep_their_order_and_never_overlap() {
         .unwrap();
     }
     let mut outcomes = shut_down_pool(&mut pool);
-    outcomes.sort_by_key(|end| end.0 % 5);
+    outcomes.sort_by_key(|outcome| outcome.0 % 5);
     assert_eq!(outcomes, list_completed((0..5).flat_map(|player| (player..2000).step_by(5))));
 }
 
@@ -69,9 +69,9 @@ fn closures_release_their_key_without_a_tick_and_are_presented_in_key_order() {
 
 #[test]
 fn a_task_that_releases_its_key_early_and_continues_goes_to_the_back_of_its_queue() {
-    struct Releasing(Scripted);
+    struct EarlyReleaseTask(Scripted);
 
-    impl Task<Outcomes> for Releasing {
+    impl Task<Outcomes> for EarlyReleaseTask {
         fn process(&mut self, _: &mut Worker) {}
 
         fn present(&mut self, outcomes: &mut Outcomes) -> TaskState {
@@ -84,8 +84,11 @@ fn a_task_that_releases_its_key_early_and_continues_goes_to_the_back_of_its_queu
     }
 
     let mut pool = make_deterministic_pool();
-    pool.add_task_with(Releasing(make_scripted(0, [TaskState::ContinueOnWorker])), with_key(1))
-        .unwrap();
+    pool.add_task_with(
+        EarlyReleaseTask(make_scripted(0, [TaskState::ContinueOnWorker])),
+        with_key(1),
+    )
+    .unwrap();
     pool.add_task_with(make_empty_task(1), with_key(1)).unwrap();
     pool.add_task_with(make_empty_task(2), with_key(1).delay(HOUR)).unwrap();
     assert_eq!([tick_once(&mut pool), tick_once(&mut pool)], [list_completed([1]), vec![]]);
@@ -104,7 +107,7 @@ fn trades_in_any_key_order_exclude_each_other_and_never_deadlock() {
         let trade = make_task(number, move || {
             let players = (0..6).filter(|player| keys.contains(player));
             let guards: Vec<_> =
-                players.map(|it| last_trades[it as usize].try_lock().unwrap()).collect();
+                players.map(|player| last_trades[player as usize].try_lock().unwrap()).collect();
             guards
                 .into_iter()
                 .for_each(|mut last| assert!(std::mem::replace(&mut *last, number) < number));
@@ -220,8 +223,7 @@ fn no_priority_starves() {
             pool.add_task_with(make_empty_task(n), TaskOptions::new().priority(higher)).unwrap()
         });
         let outcomes = tick_once(&mut pool);
-        let positions: Vec<_> =
-            (0..outcomes.len()).filter(|&index| outcomes[index].0 == 0).collect();
-        assert_eq!(positions, [64, 129]);
+        let indices: Vec<_> = (0..outcomes.len()).filter(|&index| outcomes[index].0 == 0).collect();
+        assert_eq!(indices, [64, 129]);
     }
 }

@@ -1,4 +1,4 @@
-//! The pool, through its public interface. Tests that need a process to themselves are apart.
+//! The pool, through its public interface. Tests that need their own process are separate binaries.
 
 mod basics;
 mod cancel;

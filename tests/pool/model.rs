@@ -22,12 +22,12 @@ struct Plan {
     deadline: Option<u32>,
     token: Option<usize>,
     panics: bool,
-    /// The pause before each retry.
+    /// The delay before each retry.
     retries: Vec<u32>,
 }
 
 struct Scenario {
-    /// What is added at each step.
+    /// The tasks added at each step.
     added: Vec<Vec<Plan>>,
     /// When each token is cancelled.
     cancelled_at: [u32; 4],
@@ -38,10 +38,10 @@ impl Scenario {
         let mut random = fastrand::Rng::with_seed(seed);
         let cancelled_at = [(); 4].map(|()| random.u32(..2 * STEPS));
         let mut numbers = 0..;
-        let mut plans_at = |now: u32| -> Vec<Plan> {
+        let mut make_plans = |now: u32| -> Vec<Plan> {
             let plan = |number| {
                 let mut pick_optional =
-                    |below: u32| (random.u32(..3) == 0).then(|| random.u32(..below));
+                    |upper_bound: u32| (random.u32(..3) == 0).then(|| random.u32(..upper_bound));
                 let retries: Vec<_> =
                     [pick_optional(4), pick_optional(4)].into_iter().flatten().collect();
                 Plan {
@@ -64,10 +64,10 @@ impl Scenario {
             };
             numbers.by_ref().take(((seed + u64::from(now)) % 7) as usize).map(plan).collect()
         };
-        Self { added: (0..STEPS).map(&mut plans_at).collect(), cancelled_at }
+        Self { added: (0..STEPS).map(&mut make_plans).collect(), cancelled_at }
     }
 
-    /// What ends at each step. A step adds, cancels, and ticks.
+    /// The expected outcomes of each step. A step adds, cancels, and ticks.
     fn predict_outcomes(&self) -> Vec<Outcomes> {
         let mut waiting = Vec::<Plan>::new();
         let mut steps = Vec::new();
@@ -93,8 +93,8 @@ impl Scenario {
                         return true;
                     } else if plan.panics {
                         Err(make_panic_error("planned"))
-                    } else if let Some(pause) = plan.retries.pop() {
-                        plan.due = now + pause;
+                    } else if let Some(delay) = plan.retries.pop() {
+                        plan.due = now + delay;
                         return true;
                     } else {
                         Ok(())
@@ -149,11 +149,11 @@ impl Task<Outcomes> for Plan {
     }
 
     fn present(&mut self, outcomes: &mut Outcomes) -> TaskState {
-        let Some(pause) = self.retries.pop() else {
+        let Some(delay) = self.retries.pop() else {
             outcomes.push((self.number, Ok(())));
             return TaskState::Completed;
         };
-        TaskState::RetryAfter(STEP * pause)
+        TaskState::RetryAfter(STEP * delay)
     }
 
     fn holds_keys_until_presented(&self) -> bool {
@@ -166,7 +166,7 @@ impl Task<Outcomes> for Plan {
 }
 
 #[test]
-fn a_deterministic_pool_ends_each_task_when_and_how_the_model_says() {
+fn a_deterministic_pool_matches_the_outcomes_and_times_of_the_model() {
     for seed in 0..300 {
         let scenario = Scenario::new(seed);
         let expected = scenario.predict_outcomes();
@@ -196,7 +196,10 @@ fn a_threaded_pool_gives_each_task_one_possible_outcome_in_key_order() {
         outcomes.extend(shut_down_pool(&mut pool));
         let plans = scenario.added.concat();
         assert!(
-            sort_outcomes(outcomes.clone()).iter().map(|end| end.0).eq(0..plans.len() as u32),
+            sort_outcomes(outcomes.clone())
+                .iter()
+                .map(|outcome| outcome.0)
+                .eq(0..plans.len() as u32),
             "seed {seed}"
         );
 
@@ -207,7 +210,7 @@ fn a_threaded_pool_gives_each_task_one_possible_outcome_in_key_order() {
                 Ok(()) => (!plan.panics, true),
                 Err(TaskError::Panicked { .. }) => (plan.panics, true),
                 Err(TaskError::Cancelled) => {
-                    (plan.token.is_some_and(|it| scenario.cancelled_at[it] < STEPS), false)
+                    (plan.token.is_some_and(|token| scenario.cancelled_at[token] < STEPS), false)
                 }
                 Err(error) => {
                     (error == TaskError::DeadlineExpired && plan.deadline.is_some(), false)

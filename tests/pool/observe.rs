@@ -38,7 +38,7 @@ fn stats_follow_tasks_through_the_pool() {
 }
 
 #[test]
-fn peaks_are_kept_without_anyone_asking() {
+fn peaks_are_recorded_without_a_call_to_stats() {
     let (mut pool, latch) = make_blocked_pool(make_config());
     pool.add_tasks((0..500).map(make_empty_task)).unwrap();
     latch.open();
@@ -76,7 +76,7 @@ fn a_task_is_named_after_its_type_or_its_function() {
 }
 
 #[test]
-fn percentiles_tell_waiting_from_running() {
+fn percentiles_separate_queue_wait_from_run_time() {
     let mut pool = make_deterministic_pool();
     assert_eq!(pool.stats().queue_wait.p99, Duration::ZERO);
     for millis in 1..=100 {
@@ -100,7 +100,7 @@ fn percentiles_tell_waiting_from_running() {
 #[test]
 fn a_slow_task_is_named_once_without_a_tick_and_only_a_lasting_backlog_is_warned_of() {
     find_log_lines("");
-    let pools = [("slow", 0.01), ("patient", 3600.0), ("silent", 0.0)];
+    let pools = [("slow", 0.01), ("high-limit", 3600.0), ("silent", 0.0)];
     let pools = pools.map(|(name, limit)| {
         make_blocked_pool(make_config().thread_name(name).slow_task(Duration::from_secs_f64(limit)))
     });
@@ -114,7 +114,8 @@ fn a_slow_task_is_named_once_without_a_tick_and_only_a_lasting_backlog_is_warned
     });
     let slow = find_log_lines("has a slow task on slow-0");
     assert!(slow.len() == 1 && slow[0].contains("\"blocker\""), "{slow:?}");
-    for absent in ["on patient-0", "on silent-0", "\"bursts\" has had", "\"patient\" has had"] {
+    for absent in ["on high-limit-0", "on silent-0", "\"bursts\" has had", "\"high-limit\" has had"]
+    {
         assert_eq!(find_log_lines(absent), [""; 0]);
     }
     pools.iter().for_each(|(_, latch)| latch.open());
@@ -210,13 +211,13 @@ fn waiting_tasks_are_counted_by_cause_and_the_longest_key_queues_are_listed() {
 #[test]
 fn every_slow_task_is_reported_or_counted() {
     find_log_lines("");
-    let mut pool = Pool::new(make_config().thread_name("sluggish").slow_task(millis(5))).unwrap();
+    let mut pool = Pool::new(make_config().thread_name("slow-tasks").slow_task(millis(5))).unwrap();
     pool.add_tasks((0..20).map(|_| task(|| std::thread::sleep(millis(8))).named("query"))).unwrap();
     shut_down_pool(&mut pool);
     let count_tasks = |line: &String| {
         line.split_once(" ran ").map_or(1, |it| it.1.split(' ').next().unwrap().parse().unwrap())
     };
-    let lines = find_log_lines("WARN pool \"sluggish\"");
+    let lines = find_log_lines("WARN pool \"slow-tasks\"");
     assert!(
         lines.iter().map(count_tasks).sum::<usize>() == 20
             && lines.iter().all(|it| it.contains("\"query\"")),

@@ -8,7 +8,7 @@ use tickpool::{StartError, TaskError, ThreadPool, Worker, task, task_with_worker
 
 use crate::support::*;
 
-/// Not `Send`. Knows which call to the factory made it.
+/// Not `Send`. `serial` is the index of the factory call that created it.
 struct Connection {
     serial: Rc<usize>,
     owner_thread: ThreadId,
@@ -23,20 +23,20 @@ impl Drop for Connection {
     }
 }
 
-/// A factory that fails for the serials in `failing`, and counts of its calls and of closings.
-fn factory(
+/// A factory that fails for the serials in `failing`, and its call count and close count.
+fn make_factory(
     failing: std::ops::Range<usize>,
 ) -> (impl Fn() -> Result<Connection, String> + Send + Sync, Counter, Counter) {
-    let calls = Counter::default();
-    let closings = Counter::default();
-    let counts = (calls.clone(), closings.clone());
-    let connect = move || match calls.increment() {
+    let call_count = Counter::default();
+    let close_count = Counter::default();
+    let counts = (call_count.clone(), close_count.clone());
+    let connect = move || match call_count.increment() {
         serial if failing.contains(&serial) && serial % 3 == 2 => panic_quietly("no driver"),
         serial if failing.contains(&serial) => Err(format!("attempt {serial} refused")),
         serial => Ok(Connection {
             serial: serial.into(),
             owner_thread: thread::current().id(),
-            closed_on_owner: closings.clone(),
+            closed_on_owner: close_count.clone(),
         }),
     };
     (connect, counts.0, counts.1)
@@ -47,36 +47,38 @@ fn get_serial(worker: &mut Worker<Connection>) -> usize {
 }
 
 #[test]
-fn each_worker_builds_uses_and_drops_its_own() {
-    let (connect, calls, closings) = factory(0..0);
+fn each_worker_builds_uses_and_drops_its_own_resource() {
+    let (connect, call_count, close_count) = make_factory(0..0);
     let mut pool = ThreadPool::<Outcomes, _>::with_resource(
         make_config().init_create(3).max_create(3),
         connect,
     )
     .unwrap();
-    assert_eq!(calls.get(), 3);
+    assert_eq!(call_count.get(), 3);
     let is_on_owner =
         |worker: &mut Worker<Connection>| worker.resource().owner_thread == thread::current().id();
     let handles: Vec<_> =
         (0..100).map(|_| pool.spawn(task_with_worker(is_on_owner)).unwrap()).collect();
     assert!(handles.into_iter().all(|handle| handle.wait().unwrap()));
     shut_down_pool(&mut pool);
-    assert_eq!((calls.get(), closings.get()), (3, 3));
+    assert_eq!((call_count.get(), close_count.get()), (3, 3));
 }
 
 #[test]
 fn a_failure_at_the_start_is_the_constructors_error() {
-    let (connect, calls, closings) = factory(1..2);
+    let (connect, call_count, close_count) = make_factory(1..2);
     let error =
         ThreadPool::<(), _>::with_resource(make_config().init_create(3), connect).unwrap_err();
     assert_matches!(error, StartError::Resource(text) if text == "attempt 1 refused");
-    assert_eq!(closings.get(), calls.get() - 1);
+    assert_eq!(close_count.get(), call_count.get() - 1);
 
-    let error = ThreadPool::<(), _>::with_resource(make_config().init_create(3), factory(2..3).0)
-        .unwrap_err();
+    let error =
+        ThreadPool::<(), _>::with_resource(make_config().init_create(3), make_factory(2..3).0)
+            .unwrap_err();
     assert_eq!(error.to_string(), "the resource factory panicked: no driver");
     assert!(
-        ThreadPool::<(), _>::deterministic_with_resource(make_config(), factory(0..1).0).is_err()
+        ThreadPool::<(), _>::deterministic_with_resource(make_config(), make_factory(0..1).0)
+            .is_err()
     );
 }
 
@@ -84,7 +86,7 @@ fn a_failure_at_the_start_is_the_constructors_error() {
 fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
     find_log_lines("");
     let config = make_config().pre_create(1).thread_name("flaky");
-    let pool = ThreadPool::<(), _>::with_resource(config, factory(1..5).0).unwrap();
+    let pool = ThreadPool::<(), _>::with_resource(config, make_factory(1..5).0).unwrap();
     let latch = Latch::default();
     pool.add_task(task(latch.make_waiter())).unwrap();
     latch.wait_for_arrivals(1);
@@ -101,12 +103,12 @@ fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
 
 #[test]
 fn a_slow_factory_does_not_stop_growth() {
-    let calls = Counter::default();
+    let call_count = Counter::default();
     let latch = Latch::default();
-    let stuck = latch.clone();
+    let blocker = latch.clone();
     let connect = move || {
-        if calls.increment() == 0 {
-            stuck.wait();
+        if call_count.increment() == 0 {
+            blocker.wait();
         }
         Ok::<_, String>(())
     };
@@ -118,9 +120,9 @@ fn a_slow_factory_does_not_stop_growth() {
 }
 
 #[test]
-fn it_is_rebuilt_after_a_panic_and_on_request() {
+fn a_resource_is_rebuilt_after_a_panic_and_on_request() {
     for is_deterministic in [false, true] {
-        let (connect, _, closings) = factory(3..4);
+        let (connect, _, close_count) = make_factory(3..4);
         let config = make_config().max_create(1);
         let mut pool = if is_deterministic {
             ThreadPool::<Outcomes, _>::deterministic_with_resource(config, connect)
@@ -149,16 +151,16 @@ fn it_is_rebuilt_after_a_panic_and_on_request() {
             [Some(0), Some(0), None, Some(1), Some(2), Some(4)]
         );
         drop(pool);
-        assert_eq!(closings.get(), 4);
+        assert_eq!(close_count.get(), 4);
     }
 }
 
 #[test]
-fn a_factory_that_never_works_hangs_neither_shutdown_nor_drop() {
+fn a_factory_that_always_fails_hangs_neither_shutdown_nor_drop() {
     for shuts_down in [true, false] {
         let mut pool = ThreadPool::<(), _>::with_resource(
             make_config().init_create(0),
-            factory(0..usize::MAX).0,
+            make_factory(0..usize::MAX).0,
         )
         .unwrap();
         let handle = pool.spawn(task(|| ())).unwrap();
@@ -171,7 +173,7 @@ fn a_factory_that_never_works_hangs_neither_shutdown_nor_drop() {
 }
 
 #[test]
-fn a_dropped_pool_retries_its_factory_until_it_works() {
+fn a_dropped_pool_retries_its_factory_until_it_succeeds() {
     let run_count = Counter::default();
     let available_at = std::time::Instant::now() + millis(200);
     let connect = move || (std::time::Instant::now() >= available_at).ok_or("connection refused");
@@ -190,9 +192,9 @@ fn a_resource_whose_drop_blocks_is_named_in_the_report_and_the_others_are_closed
     let connect = move || {
         let blocker = blocker.clone();
         let counter = counter.clone();
-        let is_stuck = thread::current().name() == Some("closing-1");
+        let is_blocked = thread::current().name() == Some("closing-1");
         Ok::<_, String>(OnDrop(move || {
-            if is_stuck {
+            if is_blocked {
                 blocker.wait();
             } else {
                 counter.increment();

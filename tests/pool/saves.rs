@@ -13,7 +13,7 @@ use crate::support::*;
 
 const POLICY: RetryPolicy = RetryPolicy::exponential(millis(10), millis(80));
 
-fn as_snapshot() -> TaskOptions {
+fn with_replacement() -> TaskOptions {
     with_key(7).replace_pending()
 }
 
@@ -29,8 +29,11 @@ fn the_backlog_of_an_outage_is_bounded_by_the_number_of_players() {
         .unwrap();
     }
     (0..2).for_each(|_| {
-        pool.add_task_with(task(|| ()).named("unheard snapshot"), with_key(99).replace_pending())
-            .unwrap()
+        pool.add_task_with(
+            task(|| ()).named("snapshot without callback"),
+            with_key(99).replace_pending(),
+        )
+        .unwrap()
     });
     assert_eq!(
         tick_until(&mut pool, 990),
@@ -38,7 +41,10 @@ fn the_backlog_of_an_outage_is_bounded_by_the_number_of_players() {
     );
     latch.open();
     assert_eq!(shut_down_pool(&mut pool), list_completed(990..1000));
-    assert_eq!((pool.stats().superseded, find_log_lines("unheard snapshot").len()), (991, 0));
+    assert_eq!(
+        (pool.stats().superseded, find_log_lines("snapshot without callback").len()),
+        (991, 0)
+    );
 }
 
 #[test]
@@ -46,22 +52,35 @@ fn only_the_directly_preceding_unstarted_snapshot_of_the_same_name_and_keys_is_r
     let token = CancelToken::new();
     let deadline = std::time::Instant::now() + HOUR;
     let cases = [
-        (vec![("save", as_snapshot()), ("save", as_snapshot())], 1),
-        (vec![("save", as_snapshot().cancel_on(&token)), ("save", as_snapshot())], 1),
-        (vec![("save", as_snapshot().delay(HOUR)), ("save", as_snapshot())], 1),
-        (vec![("save", as_snapshot().key(8)), ("save", with_key(8).key(7).replace_pending())], 1),
-        (vec![("save", with_key(7)), ("save", as_snapshot())], 0),
-        (vec![("save", as_snapshot()), ("save", with_key(7))], 0),
-        (vec![("save", as_snapshot()), ("inventory", as_snapshot())], 0),
-        (vec![("save", as_snapshot()), ("save", as_snapshot().key(8))], 0),
-        (vec![("save", as_snapshot()), ("save", as_snapshot().cancel_on(&token))], 0),
-        (vec![("save", as_snapshot()), ("save", as_snapshot().deadline(deadline))], 0),
-        (vec![("save", as_snapshot()), ("trade", with_key(7).key(8)), ("save", as_snapshot())], 0),
+        (vec![("save", with_replacement()), ("save", with_replacement())], 1),
+        (vec![("save", with_replacement().cancel_on(&token)), ("save", with_replacement())], 1),
+        (vec![("save", with_replacement().delay(HOUR)), ("save", with_replacement())], 1),
         (
             vec![
-                ("save", as_snapshot().key(8)),
+                ("save", with_replacement().key(8)),
+                ("save", with_key(8).key(7).replace_pending()),
+            ],
+            1,
+        ),
+        (vec![("save", with_key(7)), ("save", with_replacement())], 0),
+        (vec![("save", with_replacement()), ("save", with_key(7))], 0),
+        (vec![("save", with_replacement()), ("inventory", with_replacement())], 0),
+        (vec![("save", with_replacement()), ("save", with_replacement().key(8))], 0),
+        (vec![("save", with_replacement()), ("save", with_replacement().cancel_on(&token))], 0),
+        (vec![("save", with_replacement()), ("save", with_replacement().deadline(deadline))], 0),
+        (
+            vec![
+                ("save", with_replacement()),
+                ("trade", with_key(7).key(8)),
+                ("save", with_replacement()),
+            ],
+            0,
+        ),
+        (
+            vec![
+                ("save", with_replacement().key(8)),
                 ("delta", with_key(8)),
-                ("save", as_snapshot().key(8)),
+                ("save", with_replacement().key(8)),
             ],
             0,
         ),
@@ -82,9 +101,9 @@ fn only_the_directly_preceding_unstarted_snapshot_of_the_same_name_and_keys_is_r
 #[test]
 fn a_replacement_keeps_its_position_in_a_backlog() {
     let mut pool = make_deterministic_pool();
-    pool.add_task_with(make_empty_task(0), as_snapshot()).unwrap();
+    pool.add_task_with(make_empty_task(0), with_replacement()).unwrap();
     pool.add_task(make_empty_task(1)).unwrap();
-    pool.add_task_with(make_empty_task(2), as_snapshot()).unwrap();
+    pool.add_task_with(make_empty_task(2), with_replacement()).unwrap();
     assert_eq!(tick_once(&mut pool), [(0, Err(Superseded)), (2, Ok(())), (1, Ok(()))]);
 }
 
@@ -99,9 +118,9 @@ fn a_retry_needs_no_tick_holds_no_worker_and_is_neither_overtaken_nor_replaced()
         attempts.increment();
         (available.get() > 0).ok_or("down")
     });
-    let first = pool.spawn_with(write.named("save"), as_snapshot()).unwrap();
+    let first = pool.spawn_with(write.named("save"), with_replacement()).unwrap();
     wait_until(|| attempt_count.get() >= 2);
-    let second = pool.spawn_with(task(|| ()).named("save"), as_snapshot()).unwrap();
+    let second = pool.spawn_with(task(|| ()).named("save"), with_replacement()).unwrap();
     assert_eq!(pool.spawn(task(|| 7)).unwrap().wait(), Ok(7));
     assert!(!first.is_finished() && !second.is_finished());
     is_available.increment();
@@ -159,7 +178,7 @@ fn retries_end_with_a_permanent_error_a_cancellation_or_a_deadline() {
             TaskOptions::new().cancel_on(&token).delay(HOUR),
         ),
     ];
-    pool.add_task(make_write(ErrorKind::Permanent).named("unheard retry")).unwrap();
+    pool.add_task(make_write(ErrorKind::Permanent).named("retry without callback")).unwrap();
     tick_once(&mut pool);
     token.cancel();
     pool.advance(millis(1));
@@ -169,7 +188,7 @@ fn retries_end_with_a_permanent_error_a_cancellation_or_a_deadline() {
         results,
         [Ok(Err("refused")), Ok(Err("refused")), Ok(Err("refused")), Err(Cancelled)]
     );
-    assert_eq!(find_log_lines("unheard retry").len(), 1);
+    assert_eq!(find_log_lines("retry without callback").len(), 1);
 }
 
 #[test]
@@ -193,7 +212,7 @@ fn a_write_returns_its_data_with_every_kind_of_failure() {
             _ => Ok(()),
         });
         let write = write.on_completed(|failures: &mut Vec<_>, result| {
-            failures.extend(result.err().map(|it| (it.data, it.error)))
+            failures.extend(result.err().map(|failure| (failure.data, failure.error)))
         });
         pool.add_task_with(write, with_key(key).replace_pending()).unwrap();
         if row == "retried" {
@@ -293,8 +312,9 @@ fn a_grace_period_returns_the_write_that_is_running_at_the_deadline_in_key_order
             std::thread::sleep(millis(20));
             Err::<(), _>("timed out")
         });
-        let write =
-            write.on_completed(|unwritten: &mut Vec<_>, it| unwritten.push(it.unwrap_err().data));
+        let write = write.on_completed(|unwritten: &mut Vec<_>, result| {
+            unwritten.push(result.unwrap_err().data)
+        });
         pool.add_task_with(write, with_key(7)).unwrap();
     }
     wait_until(|| attempts.get() == 1);
@@ -305,7 +325,7 @@ fn a_grace_period_returns_the_write_that_is_running_at_the_deadline_in_key_order
 }
 
 #[test]
-fn a_grace_period_withholds_no_handle_or_permit_that_a_running_task_waits_for() {
+fn a_grace_period_defers_no_handle_or_permit_that_a_running_task_waits_for() {
     let mut pool = make_pool(1);
     let other_pool = make_pool(1);
     let latch = Latch::default();

@@ -27,7 +27,7 @@ fn everything_queued_is_run_and_presented() {
 }
 
 #[test]
-fn follow_ups_are_accepted_and_outside_work_is_not() {
+fn follow_ups_are_accepted_and_external_tasks_are_refused() {
     let (mut pool, latch) = make_blocked_pool(make_config().max_pending(2));
     let inner = pool.submitter();
     let outer = pool.submitter();
@@ -59,7 +59,7 @@ fn at_the_deadline_every_task_is_accounted_for_and_the_running_one_is_named() {
     pool.add_task(make_scripted(1, [TaskState::ContinueOnWorker])).unwrap();
     let stuck = task(latch.make_waiter()).named("never returns");
     pool.add_task_with(
-        stuck.on_completed(|outcomes: &mut Outcomes, it| outcomes.push((9999, it))),
+        stuck.on_completed(|outcomes: &mut Outcomes, result| outcomes.push((9999, result))),
         TaskOptions::new().key(1),
     )
     .unwrap();
@@ -120,16 +120,16 @@ fn a_task_left_running_outlives_the_pool_and_is_freed() {
     pool.add_task(job.on_completed(|_, _| ())).unwrap();
     latch.wait_for_arrivals(1);
     assert_eq!(pool.shutdown(&mut Outcomes::new(), Duration::ZERO).still_running.len(), 1);
-    let survivor = pool.submitter();
+    let remaining_submitter = pool.submitter();
     drop(pool);
     assert_eq!(drops.get(), 0);
     latch.open();
-    wait_until(|| drops.get() == 1 && survivor.stats().all_threads == 0);
-    assert_eq!(survivor.stats().panicked, 0);
+    wait_until(|| drops.get() == 1 && remaining_submitter.stats().all_threads == 0);
+    assert_eq!(remaining_submitter.stats().panicked, 0);
 }
 
 #[test]
-fn a_task_that_races_shutdown_ends_or_comes_back() {
+fn a_task_that_races_shutdown_ends_or_is_refused() {
     for round in 0..300 {
         let mut pool = make_pool(2);
         let submitter = pool.submitter();
@@ -149,12 +149,12 @@ fn a_task_that_races_shutdown_ends_or_comes_back() {
             pool.shutdown(&mut outcomes, if round % 2 == 0 { TIMEOUT } else { Duration::ZERO });
         outcomes.extend(tick_until(&mut pool, late.still_running.len()));
         let accepted = producer.join().unwrap() as u32;
-        assert!(sort_outcomes(outcomes).iter().map(|end| end.0).eq(0..accepted));
+        assert!(sort_outcomes(outcomes).iter().map(|outcome| outcome.0).eq(0..accepted));
     }
 }
 
 #[test]
-fn a_panicking_callback_does_not_cut_the_shutdown_short() {
+fn a_panicking_callback_does_not_abort_the_shutdown() {
     let mut pool = make_pool(1);
     for (number, message) in [(0, "first"), (1, "second")] {
         pool.add_task(task(|| ()).on_completed(move |_, _| panic_quietly(message))).unwrap();
@@ -172,7 +172,7 @@ fn dropping_runs_every_process_in_key_order_and_frees_every_capture() {
         let pool = make(make_config().thread_name("dropped")).unwrap();
         let order = Arc::new(Mutex::new(Vec::new()));
         let drops = Counter::default();
-        let survivor = pool.submitter();
+        let remaining_submitter = pool.submitter();
         for number in 0..50 {
             let order = order.clone();
             let capture = drops.make_drop_guard();
@@ -184,7 +184,7 @@ fn dropping_runs_every_process_in_key_order_and_frees_every_capture() {
         drop(pool);
         assert!(order.lock().unwrap().iter().copied().eq(0..50));
         assert_eq!((drops.get(), handle.wait()), (50, Ok(7)));
-        assert!(survivor.add_task(make_empty_task(0)).unwrap_err().is_shut_down());
+        assert!(remaining_submitter.add_task(make_empty_task(0)).unwrap_err().is_shut_down());
     }
     assert_eq!(find_log_lines("\"dropped\" was dropped, and 50 results went unpresented").len(), 2);
 }
@@ -193,25 +193,25 @@ fn dropping_runs_every_process_in_key_order_and_frees_every_capture() {
 fn dropping_finishes_a_chain_and_ends_an_endless_one() {
     fn add_repeating_task(
         submitter: Submitter<Outcomes>,
-        pause: Duration,
+        delay: Duration,
         runs: Counter,
     ) -> Result<(), Refusal> {
         let inner = submitter.clone();
         let job = task(move || {
             runs.increment();
-            add_repeating_task(inner, pause, runs)
+            add_repeating_task(inner, delay, runs)
         });
-        Ok(submitter.add_task_with(job, TaskOptions::new().delay(pause))?)
+        Ok(submitter.add_task_with(job, TaskOptions::new().delay(delay))?)
     }
-    let runs_until_dropped = |pause| {
+    let count_runs_until_dropped = |delay| {
         let pool = make_deterministic_pool();
         let runs = Counter::default();
-        add_repeating_task(pool.submitter(), pause, runs.clone()).unwrap();
+        add_repeating_task(pool.submitter(), delay, runs.clone()).unwrap();
         drop(pool);
         runs.get()
     };
-    assert!(runs_until_dropped(Duration::ZERO) > 1);
-    assert_eq!(runs_until_dropped(HOUR), 1);
+    assert!(count_runs_until_dropped(Duration::ZERO) > 1);
+    assert_eq!(count_runs_until_dropped(HOUR), 1);
 }
 
 #[test]
@@ -236,7 +236,7 @@ fn a_pool_can_be_dropped_or_shut_down_by_its_own_task() {
 }
 
 #[test]
-fn a_drop_during_unwinding_gives_up_waiting_and_loses_nothing() {
+fn a_drop_during_unwinding_stops_waiting_and_loses_no_task() {
     let (pool, latch) = make_blocked_pool(make_config());
     let runs = Counter::default();
     pool.add_task(task(runs.make_incrementer())).unwrap();
@@ -297,12 +297,12 @@ fn a_pool_in_a_thread_local_runs_its_tasks_when_the_thread_exits() {
     thread_local!(static POOL: std::cell::RefCell<Option<Pool>> = const { std::cell::RefCell::new(None) });
     let runs = Counter::default();
     let work = runs.make_incrementer();
-    let keep = move || {
+    let store_pool = move || {
         POOL.with_borrow_mut(|pool| {
             pool.insert(make_deterministic_pool()).add_task(task(work)).unwrap()
         })
     };
-    thread::spawn(keep).join().unwrap();
+    thread::spawn(store_pool).join().unwrap();
     assert_eq!(runs.get(), 1);
 }
 

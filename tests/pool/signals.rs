@@ -1,4 +1,4 @@
-//! Sleeping until there is a result, or room.
+//! Blocking until a result or queue capacity is available.
 
 use std::thread;
 use std::time::Duration;
@@ -50,7 +50,7 @@ fn no_signal_is_lost() {
 }
 
 #[test]
-fn results_from_before_listening_left_over_or_failed_are_signalled() {
+fn earlier_remaining_and_failed_results_are_signalled() {
     let mut pool = make_pool(1);
     let mut outcomes = Outcomes::new();
     pool.add_task(make_empty_task(0)).unwrap();
@@ -73,7 +73,7 @@ fn results_from_before_listening_left_over_or_failed_are_signalled() {
 }
 
 #[test]
-fn a_producer_waits_for_capacity_until_a_tick_makes_some() {
+fn a_producer_blocks_until_a_tick_frees_capacity() {
     let mut pool = Pool::new(make_config().max_pending(3).max_create(1)).unwrap();
     let submitter = pool.submitter();
     let producer = thread::spawn(move || {

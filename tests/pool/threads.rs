@@ -22,7 +22,9 @@ fn the_pool_grows_by_pre_create_up_to_max_create_with_no_further_call() {
     let pool = Pool::new(make_config().thread_name("growing")).unwrap();
     let latch = Latch::default();
     let sizes = [(); 8].map(|()| {
-        wait_until(|| pool.threads().iter().all(|it| it.state != tickpool::ThreadState::Starting));
+        wait_until(|| {
+            pool.threads().iter().all(|thread| thread.state != tickpool::ThreadState::Starting)
+        });
         block_workers(&pool, &latch, 1);
         pool.stats().all_threads
     });
@@ -89,7 +91,7 @@ fn idle_workers_retire_down_to_init_create_and_the_pool_grows_again() {
 }
 
 #[test]
-fn cold_workers_retire_under_a_trickle() {
+fn idle_workers_retire_at_a_low_task_rate() {
     let mut pool = Pool::new(make_config().timeout(Duration::from_millis(50))).unwrap();
     let latch = Latch::default();
     block_workers(&pool, &latch, 8);
@@ -145,7 +147,7 @@ fn a_new_thread_name_replaces_the_workers() {
 }
 
 #[test]
-fn bad_settings_are_refused_and_change_nothing() {
+fn invalid_settings_are_rejected_and_change_nothing() {
     let error = Pool::new(make_config().init_create(9)).unwrap_err();
     assert_matches!(&error, StartError::Config(error) if error.key() == Some("init_create"));
 
@@ -173,10 +175,10 @@ fn stack_size_gives_tasks_a_larger_stack() {
 #[test]
 fn a_refused_thread_is_an_error_at_the_start_and_survived_later() {
     find_log_lines("");
-    let impossible = || make_config().stack_size(usize::MAX / 4).thread_name("refused");
-    assert_matches!(Pool::new(impossible()), Err(StartError::Thread(_)));
+    let make_oversized_config = || make_config().stack_size(usize::MAX / 4).thread_name("refused");
+    assert_matches!(Pool::new(make_oversized_config()), Err(StartError::Thread(_)));
 
-    let mut pool = Pool::new(impossible().init_create(0)).unwrap();
+    let mut pool = Pool::new(make_oversized_config().init_create(0)).unwrap();
     pool.add_task(make_empty_task(0)).unwrap();
     wait_until(|| find_log_lines("\"refused\" failed to start a worker").len() >= 2);
     assert_eq!(pool.stats().buffered_tasks, 1);

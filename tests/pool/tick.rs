@@ -7,7 +7,7 @@ use tickpool::{TaskState, task};
 use crate::support::*;
 
 #[test]
-fn a_tick_leaves_what_finishes_after_it_began() {
+fn a_tick_defers_tasks_that_finish_after_it_starts() {
     let mut pool = make_pool(2);
     let latch = Latch::default();
     let opener = latch.clone();
@@ -39,7 +39,7 @@ fn a_blocked_task_delays_neither_start_nor_presentation() {
 }
 
 #[test]
-fn a_flood_is_presented_in_order_at_least_one_a_tick() {
+fn a_backlog_is_presented_in_order_at_least_one_task_per_tick() {
     let mut pool = make_pool(1);
     for number in 0..500 {
         let options = if number % 3 == 0 {
@@ -59,7 +59,7 @@ fn a_flood_is_presented_in_order_at_least_one_a_tick() {
 }
 
 #[test]
-fn the_budget_ends_with_the_callback_that_uses_it_up() {
+fn a_tick_ends_after_the_callback_that_exhausts_its_budget() {
     const BUDGET: Duration = Duration::from_millis(20);
     find_log_lines("");
     let mut pool = make_pool(1);
@@ -77,7 +77,7 @@ fn the_budget_ends_with_the_callback_that_uses_it_up() {
     while all.len() < 1000 {
         let mut outcomes = Outcomes::new();
         pool.tick_within(&mut outcomes, BUDGET);
-        assert!(outcomes[..outcomes.len() - 1].iter().all(|end| end.0 % 100 != 99));
+        assert!(outcomes[..outcomes.len() - 1].iter().all(|outcome| outcome.0 % 100 != 99));
         all.extend(outcomes);
     }
     assert_eq!(all, list_completed(0..1000));
@@ -85,7 +85,7 @@ fn the_budget_ends_with_the_callback_that_uses_it_up() {
 }
 
 #[test]
-fn an_ample_budget_presents_everything() {
+fn a_large_budget_presents_every_task() {
     for budget in [HOUR, Duration::MAX] {
         let mut pool = make_pool(1);
         pool.add_tasks((0..100).map(make_empty_task)).unwrap();
@@ -106,7 +106,7 @@ fn a_task_that_keeps_continuing_does_not_starve_others_of_a_small_budget() {
 }
 
 #[test]
-fn a_panicking_callback_reaches_the_caller_and_costs_only_its_task() {
+fn a_callback_panic_propagates_to_the_caller_and_affects_only_its_task() {
     for options in [TaskOptions::new(), TaskOptions::new().key(1)] {
         let mut pool = make_deterministic_pool();
         pool.add_task(make_empty_task(0)).unwrap();

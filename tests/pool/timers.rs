@@ -21,7 +21,7 @@ fn a_delayed_task_starts_no_sooner_and_with_no_further_call() {
 }
 
 #[test]
-fn a_delay_behind_a_key_runs_out_on_an_otherwise_idle_pool() {
+fn a_delay_behind_a_key_expires_on_an_otherwise_idle_pool() {
     let mut pool = make_pool(1);
     pool.add_task_with(make_empty_task(0), TaskOptions::new().key(1)).unwrap();
     pool.add_task_with(
@@ -44,7 +44,7 @@ fn delayed_tasks_hold_no_worker() {
 }
 
 #[test]
-fn tasks_run_in_the_order_that_they_fall_due() {
+fn tasks_run_in_order_of_due_time() {
     let mut pool = make_deterministic_pool();
     for (number, hours) in [(2, 3), (0, 1), (1, 1), (3, 4)] {
         pool.add_task_with(make_empty_task(number), TaskOptions::new().delay(HOUR * hours))
@@ -57,9 +57,9 @@ fn tasks_run_in_the_order_that_they_fall_due() {
 #[test]
 fn shutdown_runs_what_is_due_in_time_and_fails_the_rest_at_once() {
     for mut pool in [make_pool(2), make_deterministic_pool()] {
-        let soon = Duration::from_millis(20);
-        pool.add_task_with(make_empty_task(0), TaskOptions::new().delay(soon)).unwrap();
-        pool.add_task(make_scripted(1, [TaskState::RetryAfter(soon)])).unwrap();
+        let short_delay = Duration::from_millis(20);
+        pool.add_task_with(make_empty_task(0), TaskOptions::new().delay(short_delay)).unwrap();
+        pool.add_task(make_scripted(1, [TaskState::RetryAfter(short_delay)])).unwrap();
         pool.add_task_with(make_empty_task(3), TaskOptions::new().delay(2 * HOUR).key(1)).unwrap();
         pool.add_task_with(make_empty_task(4), TaskOptions::new().delay(Duration::MAX).key(1))
             .unwrap();
@@ -73,7 +73,7 @@ fn shutdown_runs_what_is_due_in_time_and_fails_the_rest_at_once() {
 }
 
 #[test]
-fn an_endless_delay_does_not_hang_an_endless_shutdown() {
+fn an_infinite_delay_does_not_hang_a_shutdown_without_a_timeout() {
     let mut pool = make_pool(1);
     pool.add_task_with(make_empty_task(0), TaskOptions::new().delay(Duration::MAX)).unwrap();
     assert_eq!(pool.shutdown(&mut Outcomes::new(), Duration::MAX).shut_down, 1);
@@ -83,25 +83,25 @@ fn an_endless_delay_does_not_hang_an_endless_shutdown() {
 fn a_task_stops_counting_as_held_however_its_wait_ends() {
     let mut pool = make_deterministic_pool();
     let token = tickpool::CancelToken::new();
-    let later = |hours| TaskOptions::new().delay(HOUR * hours);
+    let with_delay_hours = |hours| TaskOptions::new().delay(HOUR * hours);
     let waits = [
-        later(1).key(1),
+        with_delay_hours(1).key(1),
         TaskOptions::new().key(1).cancel_on(&token),
-        later(2).key(1),
-        later(9).cancel_on(&token),
-        later(9).deadline(pool.now() + HOUR * 3),
+        with_delay_hours(2).key(1),
+        with_delay_hours(9).cancel_on(&token),
+        with_delay_hours(9).deadline(pool.now() + HOUR * 3),
     ];
     for (number, options) in (0..).zip(waits) {
         pool.add_task_with(make_empty_task(number), options).unwrap();
     }
-    let held_after = |pool: &mut Pool, time| {
+    let count_held_after = |pool: &mut Pool, time| {
         pool.advance(time);
         pool.tick(&mut Outcomes::new());
         pool.tick(&mut Outcomes::new());
         pool.stats().held_tasks
     };
-    assert_eq!(held_after(&mut pool, Duration::ZERO), 5);
+    assert_eq!(count_held_after(&mut pool, Duration::ZERO), 5);
     token.cancel();
-    assert_eq!(held_after(&mut pool, Duration::ZERO), 3);
-    assert_eq!([HOUR; 3].map(|hour| held_after(&mut pool, hour)), [2, 1, 0]);
+    assert_eq!(count_held_after(&mut pool, Duration::ZERO), 3);
+    assert_eq!([HOUR; 3].map(|hour| count_held_after(&mut pool, hour)), [2, 1, 0]);
 }

@@ -18,7 +18,7 @@ pub struct Entry {
     drops: AtomicU8,
 }
 
-/// Only one producer uses a key, so its tasks' numbers rise.
+/// Only one producer uses a key, so its tasks' numbers increase.
 #[derive(Default)]
 struct Key {
     is_running: AtomicBool,
@@ -71,7 +71,7 @@ impl Ledger {
         })
     }
 
-    pub fn entry(&self, number: usize) -> &Entry {
+    pub fn get_entry(&self, number: usize) -> &Entry {
         &self.entries[number]
     }
 
@@ -99,9 +99,9 @@ impl Ledger {
         let issued = self.entries.iter().take(self.issued.load(SeqCst));
         let accepted = issued.enumerate().filter(|(number, entry)| {
             let [runs, outcomes, drops] =
-                [&entry.runs, &entry.outcomes, &entry.drops].map(|it| it.load(SeqCst));
+                [&entry.runs, &entry.outcomes, &entry.drops].map(|value| value.load(SeqCst));
             let is_accepted = entry.accepted.load(SeqCst);
-            let is_right = match termination {
+            let is_valid = match termination {
                 _ if !is_accepted => runs == 0 && outcomes == 0,
                 Termination::ShutDown => outcomes == 1,
                 Termination::Dropped => {
@@ -109,7 +109,7 @@ impl Ledger {
                 }
             };
             assert!(
-                is_right && drops == 1,
+                is_valid && drops == 1,
                 "seed {seed}, task {number}: {runs} runs, {outcomes} outcomes, {drops} drops"
             );
             is_accepted
@@ -152,7 +152,7 @@ impl Tag {
         }
         let running_count = ledger.running_in_group.fetch_add(group_share, SeqCst) + group_share;
         ledger.check_rule(running_count <= GROUP_LIMIT, "at most max_running tasks of a group");
-        ledger.entry(self.number).runs.fetch_add(1, SeqCst);
+        ledger.get_entry(self.number).runs.fetch_add(1, SeqCst);
         work();
         ledger.running_in_group.fetch_sub(group_share, SeqCst);
         self.get_keys().for_each(|key| key.is_running.store(false, SeqCst));
@@ -167,12 +167,12 @@ impl Tag {
     }
 
     pub fn record_outcome(&self) {
-        self.ledger.entry(self.number).outcomes.fetch_add(1, SeqCst);
+        self.ledger.get_entry(self.number).outcomes.fetch_add(1, SeqCst);
     }
 }
 
 impl Drop for Tag {
     fn drop(&mut self) {
-        self.ledger.entry(self.number).drops.fetch_add(1, SeqCst);
+        self.ledger.get_entry(self.number).drops.fetch_add(1, SeqCst);
     }
 }

@@ -39,20 +39,23 @@ impl<const PADDING: usize> StressTask<PADDING> {
                 pool: self.pool.clone(),
                 _padding: [0; 64],
             };
-            ledger.entry(number).accepted.store(self.pool.add_task(stress_task).is_ok(), SeqCst);
+            ledger
+                .get_entry(number)
+                .accepted
+                .store(self.pool.add_task(stress_task).is_ok(), SeqCst);
         }
     }
 }
 
 impl<const PADDING: usize> Task<(), WorkerGuard> for StressTask<PADDING> {
     fn process(&mut self, worker: &mut Worker<WorkerGuard>) {
-        let roll = self.random.u32(..2000);
+        let sample = self.random.u32(..2000);
         self.tag.record_run(|| {
-            if roll == 0 {
+            if sample == 0 {
                 thread::sleep(Duration::from_micros(200))
             }
         });
-        match roll {
+        match sample {
             1..4 => panic_quietly("in process"),
             4 => worker.rebuild_resource(),
             5..60 => self.add_follow_up(),
@@ -89,16 +92,17 @@ struct Producer {
     ledger: Arc<Ledger>,
     random: Rng,
     first_key: usize,
-    /// One task in so many has each option.
-    rarity: u32,
+    /// On average, one task in this many has each option.
+    option_interval: u32,
     token: CancelToken,
     handles: Vec<(usize, TaskHandle<()>)>,
 }
 
 impl Producer {
     /// Returns `None` once there is nothing more to add.
-    fn add_one(&mut self, capacity_timeout: Duration) -> Option<Result<(), Refusal>> {
-        let mut roll = |rarer: u32| self.random.u32(..self.rarity * rarer) == 0;
+    fn add_random_task(&mut self, capacity_timeout: Duration) -> Option<Result<(), Refusal>> {
+        let mut sample_option =
+            |multiplier: u32| self.random.u32(..self.option_interval * multiplier) == 0;
         let [
             has_key,
             has_priority,
@@ -110,13 +114,13 @@ impl Producer {
             is_trade,
             is_in_group,
             replaces,
-        ] = [1, 1, 2, 4, 2, 30, 40, 1, 2, 1].map(&mut roll);
+        ] = [1, 1, 2, 4, 2, 30, 40, 1, 2, 1].map(&mut sample_option);
         let first = self.random.usize(..KEYS_PER_PRODUCER);
         let second = (first + self.random.usize(1..KEYS_PER_PRODUCER)) % KEYS_PER_PRODUCER;
         let keys = [(has_key, first), (has_key && is_trade, second)]
             .map(|(has_key, key)| has_key.then_some((self.first_key + key) as u16));
         let tag = self.ledger.issue_tag(keys, is_in_group)?;
-        let entry = self.ledger.entry(tag.number);
+        let entry = self.ledger.get_entry(tag.number);
         let number = tag.number;
 
         let mut options = TaskOptions::new().keys(keys.into_iter().flatten().map(u64::from));
@@ -163,7 +167,7 @@ impl Producer {
     fn collect_handles(self) {
         for (number, mut handle) in self.handles {
             let outcomes = handle.wait_timeout(TIMEOUT).into_iter().count();
-            self.ledger.entry(number).outcomes.fetch_add(outcomes as u8, SeqCst);
+            self.ledger.get_entry(number).outcomes.fetch_add(outcomes as u8, SeqCst);
         }
     }
 }
@@ -181,13 +185,13 @@ fn make_random_config(random: &mut Rng, ledger: &Ledger) -> Config {
         .protect_tick(random.bool())
 }
 
-fn check_a_round(checks: &CheckQueue, random: &mut Rng) {
+fn verify_check_round(checks: &CheckQueue, random: &mut Rng) {
     let length = random.u32(..300);
-    let bad = random.u32(..600);
-    let check = |number| move || if number < bad { Ok(()) } else { Err(number) };
+    let first_failure = random.u32(..600);
+    let check = |number| move || if number < first_failure { Ok(()) } else { Err(number) };
     assert_eq!(
         run_round(checks, (0..length).map(check)),
-        (0..length).try_for_each(|it| check(it)())
+        (0..length).try_for_each(|value| check(value)())
     );
 }
 
@@ -204,20 +208,20 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     .unwrap();
     let submitter = pool.submitter();
     let ready = if random.bool() { Some(pool.ready()) } else { None };
-    let rarity = [3, 20, 10_000][random.usize(..3)];
+    let option_interval = [3, 20, 10_000][random.usize(..3)];
     let mut producers = (0..producers).map(|number| Producer {
         pool: submitter.clone(),
         ledger: ledger.clone(),
         random: Rng::with_seed(seed ^ (number as u64 + 1) << 32),
         first_key: number * KEYS_PER_PRODUCER,
-        rarity,
+        option_interval,
         token: CancelToken::new(),
         handles: Vec::new(),
     });
-    let mut own = producers.next().unwrap();
+    let mut main_producer = producers.next().unwrap();
     let spawn = |mut producer: Producer| {
         thread::spawn(move || {
-            while producer.add_one(Duration::from_millis(5)).is_some() {}
+            while producer.add_random_task(Duration::from_millis(5)).is_some() {}
             producer.collect_handles();
         })
     };
@@ -226,10 +230,11 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     // Some pools end while their producers are still adding.
     let frames = if random.u8(..5) == 0 { random.u32(..30) } else { u32::MAX };
     for _ in 0..frames {
-        let is_done = (0..random.u32(1..500)).any(|_| own.add_one(Duration::ZERO).is_none());
+        let is_done = (0..random.u32(1..500))
+            .any(|_| main_producer.add_random_task(Duration::ZERO).is_none());
         match random.u8(..60) {
             0 => pool.reconfigure(make_random_config(&mut random, &ledger)).unwrap(),
-            1..4 => check_a_round(checks, &mut random),
+            1..4 => verify_check_round(checks, &mut random),
             4..8 => drop((pool.stats(), pool.threads())),
             8..20 => {
                 if let Some(ready) = &ready {
@@ -246,7 +251,7 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
 
     let ending = random.u8(..4);
     if ending == 0 {
-        // Nothing but ticks, which would not rescue a stranded task.
+        // Only ticks, which wake no worker, so a lost wake-up causes a timeout.
         wait_until(|| {
             pool.tick(&mut ());
             pool.stats().pending_tasks == 0
@@ -264,7 +269,7 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
         _ => {}
     }
     drop(pool);
-    own.collect_handles();
+    main_producer.collect_handles();
     others.into_iter().for_each(|producer| producer.join().unwrap());
     // Every tag, worker guard and the factory hold the ledger.
     wait_until(|| Arc::strong_count(&ledger) == 1);

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use support::wait_until;
 
-/// A figure from Linux's view of this process.
+/// The value of `field` in `/proc/self/status`, or `None` on other systems.
 fn read_status(field: &str) -> Option<u64> {
     let status =
         cfg!(target_os = "linux").then(|| fs::read_to_string("/proc/self/status").unwrap())?;
@@ -40,7 +40,7 @@ fn every_task_is_accounted_for() {
             resident.push(mib);
         }
     }
-    // The allocator needs a while to settle.
+    // Resident memory reaches a steady state only in a long run.
     if pools >= 5000 {
         let [early, late] =
             [&resident[..5], &resident[5..]].map(|half| *half.iter().max().unwrap());

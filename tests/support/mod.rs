@@ -1,4 +1,4 @@
-//! Ways for tests to synchronise, and tasks that record what happens to them.
+//! Synchronisation helpers for tests, and tasks that record their outcomes.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use tickpool::TaskOptions;
 use tickpool::{CheckQueue, Config, Task, TaskError, TaskState, ThreadPool, Worker, task};
 
-/// Only a broken pool takes this long.
+/// The timeout of every wait. Reaching it fails the test.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -17,7 +17,7 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 pub type Outcomes = Vec<(u32, Result<(), TaskError>)>;
 pub type Pool = ThreadPool<Outcomes>;
 
-/// Without the CPU limit, which tests that run side by side in one process would share.
+/// Without the CPU limit, which tests that run concurrently in one process would share.
 pub fn make_config() -> Config {
     Config::default().protect_tick(false)
 }
@@ -46,16 +46,16 @@ pub fn list_completed(numbers: impl IntoIterator<Item = u32>) -> Outcomes {
 }
 
 pub fn sort_outcomes(mut outcomes: Outcomes) -> Outcomes {
-    outcomes.sort_by_key(|end| end.0);
+    outcomes.sort_by_key(|outcome| outcome.0);
     outcomes
 }
 
-/// Polls for a state that another thread is bound to reach.
+/// Polls `condition` until it is true. Panics after `TIMEOUT`.
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < TIMEOUT, "the condition never came to hold");
+        assert!(start.elapsed() < TIMEOUT, "the condition was still false after {TIMEOUT:?}");
         thread::park_timeout(Duration::from_micros(200));
     }
 }
@@ -92,7 +92,7 @@ impl Latch {
         let mut state = self.0.0.lock().unwrap();
         state.1 += 1;
         let (state, _) = self.0.1.wait_timeout_while(state, TIMEOUT, |state| !state.0).unwrap();
-        assert!(state.0, "the latch was never opened");
+        assert!(state.0, "the latch was not opened within {TIMEOUT:?}");
     }
 
     pub fn make_waiter(&self) -> impl FnOnce() + Send + use<> {
@@ -132,7 +132,7 @@ impl Counter {
         self.0.load(SeqCst)
     }
 
-    /// Returns the count before.
+    /// Returns the previous count.
     pub fn increment(&self) -> usize {
         self.0.fetch_add(1, SeqCst)
     }
@@ -157,7 +157,7 @@ impl<F: Fn()> Drop for OnDrop<F> {
     }
 }
 
-/// Goes through `steps`, one for each `present`, and then completes.
+/// Returns each of `steps`, one for each `present`, and then completes.
 pub struct Scripted {
     pub number: u32,
     pub steps: Vec<TaskState>,
@@ -194,7 +194,7 @@ pub fn panic_quietly(message: &'static str) -> ! {
 #[track_caller]
 pub fn catch_panic_message<T>(work: impl FnOnce() -> T) -> &'static str {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-    *outcome.err().expect("it did not panic").downcast().unwrap()
+    *outcome.err().expect("`work` did not panic").downcast().unwrap()
 }
 
 pub fn make_panic_error(message: &str) -> TaskError {
@@ -259,13 +259,13 @@ pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Computes until `duration` has passed.
+/// Busy-waits until `duration` has passed.
 pub fn spin_for(duration: Duration) {
     let start = Instant::now();
     while start.elapsed() < duration {}
 }
 
-/// A round with one addition.
+/// Runs a round with one call to `Control::add`.
 pub fn run_round<E: Send>(
     queue: &CheckQueue,
     checks: impl IntoIterator<Item: FnOnce() -> Result<(), E> + Send>,
