@@ -1,16 +1,35 @@
 //! Publishes statistics through the `metrics` facade.
+//!
+//! Every value is absolute. A recorder that was installed late, or that has expired a series, has
+//! missed earlier increments. Pools or tickers that share a name are therefore summed here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use metrics::{Label, SharedString, Unit, counter, describe_counter, describe_gauge, gauge};
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
+use parking_lot::Mutex;
 
 use super::by_name::TaskStats;
 use super::histogram::Percentiles;
 use super::snapshot::Stats;
+use crate::ticker::TickerStats;
+use crate::unwind;
 
 /// A series: its name, and its labels after `pool` or `ticker`.
 type SeriesKey = (&'static str, [Option<(&'static str, &'static str)>; 2]);
+
+/// By pool name. A name's entry outlives its pools, so that a later pool continues its counters.
+/// It is locked while a sum is sent, so that an older sum cannot overwrite a newer one.
+static POOL_SUMS: Mutex<BTreeMap<String, HashMap<SeriesKey, u64>>> = Mutex::new(BTreeMap::new());
+
+/// By ticker name. It has its own lock, so that a tick never waits for a pool's thread.
+static TICKER_SUMS: Mutex<BTreeMap<String, TickCounts>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, Copy, Default)]
+struct TickCounts {
+    started: u64,
+    skipped: u64,
+}
 
 /// The name, unit and description of each gauge.
 const GAUGES: &[(&str, Unit, &str)] = &[
@@ -55,8 +74,12 @@ const COUNTERS: &[(&str, Unit, &str)] = &[
 
 /// Describes every series. It is repeated, because the recorder may be installed late.
 fn describe_series() {
-    GAUGES.iter().for_each(|&(name, unit, text)| describe_gauge!(name, unit, text));
-    COUNTERS.iter().for_each(|&(name, unit, text)| describe_counter!(name, unit, text));
+    for &(name, unit, text) in GAUGES {
+        describe_gauge!(name, unit, text);
+    }
+    for &(name, unit, text) in COUNTERS {
+        describe_counter!(name, unit, text);
+    }
 }
 
 fn get_quantiles(times: Percentiles) -> [((&'static str, &'static str), Duration); 3] {
@@ -64,13 +87,13 @@ fn get_quantiles(times: Percentiles) -> [((&'static str, &'static str), Duration
         .map(|(quantile, time)| (("quantile", quantile), time))
 }
 
-/// Publishes one pool. Counters and counting gauges are sent as increments, so that pools with the
-/// same name add up.
+/// Publishes one pool.
 #[derive(Default)]
 pub(crate) struct PoolMetrics {
     pool_name: String,
-    sent_counters: HashMap<SeriesKey, u64>,
-    sent_gauges: HashMap<SeriesKey, usize>,
+    /// What this pool has contributed to [`POOL_SUMS`], for counters and for counting gauges.
+    counter_shares: HashMap<SeriesKey, u64>,
+    gauge_shares: HashMap<SeriesKey, u64>,
 }
 
 impl PoolMetrics {
@@ -81,13 +104,23 @@ impl PoolMetrics {
             self.pool_name = pool_name.to_owned();
         }
         self.publish_pool(stats);
-        by_name.iter().for_each(|row| self.publish_task(row));
+        for row in by_name {
+            self.publish_task(row);
+        }
     }
 
     /// Removes this pool's share from the counting gauges.
     pub(crate) fn retract_gauges(&mut self) {
-        for key in self.sent_gauges.keys().copied().collect::<Vec<_>>() {
-            self.set_count(key, 0);
+        let mut all_sums = POOL_SUMS.lock();
+        let Some(sums) = all_sums.get_mut(&self.pool_name) else { return };
+        // Every sum is updated before the first call to the recorder, which may panic.
+        let new_sums: Vec<_> = self
+            .gauge_shares
+            .drain()
+            .map(|(key, share)| (key, replace_share(sums, key, share, 0)))
+            .collect();
+        for (key, sum) in new_sums {
+            gauge!(key.0, self.get_labels(key)).set(sum as f64);
         }
     }
 
@@ -155,13 +188,19 @@ impl PoolMetrics {
     }
 
     fn set_total(&mut self, key: SeriesKey, value: u64) {
-        let previous = self.sent_counters.insert(key, value).unwrap_or(0);
-        counter!(key.0, self.get_labels(key)).increment(value - previous);
+        let previous = self.counter_shares.insert(key, value).unwrap_or(0);
+        let mut all_sums = POOL_SUMS.lock();
+        let sums = all_sums.entry(self.pool_name.clone()).or_default();
+        let sum = replace_share(sums, key, previous, value);
+        counter!(key.0, self.get_labels(key)).absolute(sum);
     }
 
     fn set_count(&mut self, key: SeriesKey, value: usize) {
-        let previous = self.sent_gauges.insert(key, value).unwrap_or(0);
-        gauge!(key.0, self.get_labels(key)).increment(value as f64 - previous as f64);
+        let previous = self.gauge_shares.insert(key, value as u64).unwrap_or(0);
+        let mut all_sums = POOL_SUMS.lock();
+        let sums = all_sums.entry(self.pool_name.clone()).or_default();
+        let sum = replace_share(sums, key, previous, value as u64);
+        gauge!(key.0, self.get_labels(key)).set(sum as f64);
     }
 
     fn set_time(&self, key: SeriesKey, time: Duration) {
@@ -180,20 +219,45 @@ impl PoolMetrics {
     }
 }
 
-/// `new_counts` are the started and the skipped ticks since the previous call.
+/// A pool's last publication may have panicked before its gauges were retracted.
+impl Drop for PoolMetrics {
+    fn drop(&mut self) {
+        unwind::suppress_panic(|| self.retract_gauges());
+    }
+}
+
+/// Replaces one pool's `previous` share of a sum with `current`, and returns the new sum.
+fn replace_share(
+    sums: &mut HashMap<SeriesKey, u64>,
+    key: SeriesKey,
+    previous: u64,
+    current: u64,
+) -> u64 {
+    let sum = sums.entry(key).or_default();
+    *sum = *sum + current - previous;
+    *sum
+}
+
+/// `previous` is the `stats` of this ticker's previous call.
 pub(crate) fn publish_ticker_metrics(
-    ticker_name: &'static str,
-    new_counts: [u64; 2],
-    ticks_per_second: f64,
-    tick_duration: Percentiles,
+    ticker_name: &str,
+    stats: &TickerStats,
+    previous: &TickerStats,
 ) {
+    let sums = {
+        let mut all_sums = TICKER_SUMS.lock();
+        let sums = all_sums.entry(ticker_name.to_owned()).or_default();
+        sums.started += stats.tick_count - previous.tick_count;
+        sums.skipped += stats.skipped_count - previous.skipped_count;
+        *sums
+    };
     describe_series();
-    let ticker = SharedString::const_str(ticker_name);
-    counter!("tickpool_ticks_total", "ticker" => ticker.clone()).increment(new_counts[0]);
-    counter!("tickpool_skipped_ticks_total", "ticker" => ticker.clone()).increment(new_counts[1]);
-    gauge!("tickpool_ticks_per_second", "ticker" => ticker.clone()).set(ticks_per_second);
-    for ((_, quantile), time) in get_quantiles(tick_duration) {
-        gauge!("tickpool_tick_duration_seconds", "ticker" => ticker.clone(), "quantile" => quantile)
-            .set(time);
+    let ticker = Label::new("ticker", ticker_name.to_owned());
+    counter!("tickpool_ticks_total", vec![ticker.clone()]).absolute(sums.started);
+    counter!("tickpool_skipped_ticks_total", vec![ticker.clone()]).absolute(sums.skipped);
+    gauge!("tickpool_ticks_per_second", vec![ticker.clone()]).set(stats.ticks_per_second);
+    for ((label_name, quantile), time) in get_quantiles(stats.tick_duration) {
+        let labels = vec![ticker.clone(), Label::new(label_name, quantile)];
+        gauge!("tickpool_tick_duration_seconds", labels).set(time);
     }
 }

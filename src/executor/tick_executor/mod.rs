@@ -46,7 +46,8 @@ pub struct ExecutorReport {
 /// use tickpool::{Config, ThreadPool, TickExecutor, task};
 ///
 /// let pool = ThreadPool::<()>::new(Config::default())?;
-/// let (mut executor, database) = (TickExecutor::<Vec<&str>>::new(), pool.submitter());
+/// let database = pool.submitter();
+/// let mut executor = TickExecutor::<Vec<&str>>::new();
 /// executor.spawn(async move |context| {
 ///     let name = database.spawn(task(|| "ranger"))?.await?;
 ///     context.with_state(|online| online.push(name));
