@@ -66,8 +66,9 @@ pub(crate) const fn to_nanos(duration: Duration) -> u64 {
     duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos() as u64)
 }
 
-/// A clock that advances only on request, for tests. Clones are the same clock, so deterministic
-/// pools and a [`TickExecutor`](crate::TickExecutor) can share one.
+/// A clock that advances only on request: for tests, and as game time that can pause (see
+/// [`TickExecutor::with_clock`](crate::TickExecutor::with_clock)). Clones are the same clock, so
+/// deterministic pools and an executor can share one.
 #[derive(Clone, Debug)]
 pub struct ManualClock(Arc<Counter>);
 
@@ -115,11 +116,21 @@ impl Clock {
         }
     }
 
+    /// Whether time passes only on request.
     #[inline]
-    pub(crate) fn as_manual(&self) -> Option<&ManualClock> {
-        match self {
-            Self::System => None,
-            Self::Manual(clock) => Some(clock),
+    pub(crate) fn is_simulated(&self) -> bool {
+        matches!(self, Self::Manual(_))
+    }
+
+    /// Moves simulated time forward to `time`. Real time gets there by itself.
+    pub(crate) fn advance_to(&self, time: Time) {
+        if let Self::Manual(clock) = self {
+            clock.advance_to(time);
         }
+    }
+
+    /// A source of jitter, which repeats from run to run if time does.
+    pub(crate) fn make_random(&self) -> fastrand::Rng {
+        if self.is_simulated() { fastrand::Rng::with_seed(0) } else { fastrand::Rng::new() }
     }
 }

@@ -17,8 +17,9 @@ impl PoolId {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum ThreadContext {
+    #[default]
     External,
     /// One of the pool's own threads, or a task that the pool runs on the calling thread.
     Task(PoolId),
@@ -26,32 +27,36 @@ pub(crate) enum ThreadContext {
     Callback(PoolId),
 }
 
-thread_local! {
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
-    static CONTEXT: Cell<ThreadContext> = Cell::new(ThreadContext::External);
-    #[allow(clippy::missing_const_for_thread_local, reason = "as above")]
-    static OWNING_POOL: Cell<Option<PoolId>> = Cell::new(None);
+#[derive(Default)]
+struct ThreadState {
+    context: Cell<ThreadContext>,
+    /// The pool that started the thread, whatever contexts it enters.
+    owner: Cell<Option<PoolId>>,
 }
 
-/// Marks the current thread as one of `pool`'s own, whatever contexts it enters later.
+thread_local!(static CURRENT: ThreadState = ThreadState::default());
+
+/// Marks the current thread as one of `pool`'s own.
 pub(crate) fn set_owning_pool(pool: PoolId) {
-    OWNING_POOL.with(|owner| owner.set(Some(pool)));
-    CONTEXT.with(|context| context.set(ThreadContext::Task(pool)));
+    CURRENT.with(|thread| {
+        thread.owner.set(Some(pool));
+        thread.context.set(ThreadContext::Task(pool));
+    });
 }
 
 pub(crate) fn is_owned_by(pool: PoolId) -> bool {
-    OWNING_POOL.with(Cell::get) == Some(pool)
+    CURRENT.with(|thread| thread.owner.get()) == Some(pool)
 }
 
 impl ThreadContext {
     pub(crate) fn current() -> Self {
-        CONTEXT.with(Cell::get)
+        CURRENT.with(|thread| thread.context.get())
     }
 
     /// Sets the current thread's context until the guard is dropped.
     #[inline]
     pub(crate) fn enter(self) -> impl Drop {
-        let previous = CONTEXT.with(|context| context.replace(self));
-        DropGuard::new(previous, |previous| CONTEXT.with(|context| context.set(previous)))
+        let previous = CURRENT.with(|thread| thread.context.replace(self));
+        DropGuard::new(previous, |previous| CURRENT.with(|thread| thread.context.set(previous)))
     }
 }

@@ -43,7 +43,7 @@
 //! | Run the main loop | [`Ticker`], [`ThreadPool::tick_within`], [`ThreadPool::ready`] |
 //! | Write a task | [`task`], [`Task`], [`ThreadPool::spawn`] |
 //! | Order, replace, limit or cancel tasks | [`TaskOptions`], [`TaskGroup`], [`CancelToken`] |
-//! | Write to a database | [`ThreadPool::with_resource`], [`write_with_retry`], [`task_with_retry`] |
+//! | Write to a database | [`ThreadPool::with_resource`], [`BatchWriter`], [`task_with_retry`] |
 //! | Write a login as an async function | [`TickExecutor`] |
 //! | Add tasks from callbacks or other threads | [`Submitter`] |
 //! | Stop | [`ThreadPool::shutdown`], [`shutdown_all`] |
@@ -65,13 +65,13 @@ mod context;
 mod cpu_limit;
 mod error;
 mod executor;
-mod inspector;
+mod lifecycle;
 mod pool;
 mod queue;
+mod registry;
 mod scheduler;
 mod seconds;
 mod settings;
-mod shutdown;
 mod stats;
 mod supervisor;
 mod sync;
@@ -90,11 +90,9 @@ pub use executor::{
     ExecutorReport, FunctionHandle, FunctionOutput, Interval, Sleep, TickContext, TickExecutor,
     TimedOut,
 };
-pub use pool::{Submitter, TaskBatch, ThreadPool, TickReport, Unadded};
-pub use shutdown::{ShutdownReport, ShutdownTimeout, Stoppable, shutdown_all};
-pub use stats::{
-    KeyQueue, Percentiles, RunningTask, Stats, TaskStats, ThreadInfo, ThreadState, WaitingCounts,
-};
+pub use lifecycle::{RunningTask, ShutdownReport, ShutdownTimeout, Stoppable, shutdown_all};
+pub use pool::{BatchWriter, Submitter, TaskBatch, ThreadPool, TickReport, Unadded};
+pub use stats::{KeyQueue, Percentiles, Stats, TaskStats, ThreadInfo, ThreadState, WaitingCounts};
 pub use task::{
     CancelToken, Closure, FailedWrite, Priority, RetryPolicy, Task, TaskError, TaskGroup,
     TaskHandle, TaskOptions, TaskState, WithCallback, Work, Worker, WriteError, WriteTask, task,

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use support::*;
-use tickpool::{CheckQueue, Control};
+use tickpool::{CheckQueue, Config, Control};
 
 fn make_queues() -> [CheckQueue; 3] {
     [(0, 128), (1, 1), (5, 16)]
@@ -320,7 +320,7 @@ fn unusual_layouts_and_panicking_drops_do_not_change_the_result() {
 
 #[test]
 fn the_caller_runs_only_its_own_checks_beside_a_busy_pool() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     let runs = Counter::default();
     pool.add_task(make_task(0, runs.make_incrementer())).unwrap();
     assert_eq!(run_round(&make_queues()[1], [|| Ok::<_, ()>(()); 1000]), Ok(()));

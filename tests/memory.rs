@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use support::*;
-use tickpool::{CancelToken, CheckQueue, TaskState, ThreadPool, XmlConfig, task};
+use tickpool::{CancelToken, CheckQueue, Config, TaskState, ThreadPool, XmlConfig, task};
 
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static BYTES_ALLOCATED: Cell<usize> = const { Cell::new(0) });
@@ -57,7 +57,7 @@ fn a_warm_pool_allocates_nothing_on_the_main_thread_for_tasks_of_56_bytes() {
     let token = CancelToken::new();
     let deadline = Instant::now() + HOUR;
     for has_options in [false, true] {
-        let mut pool = ThreadPool::new(make_config().max_create(1)).unwrap();
+        let mut pool = ThreadPool::new(Config::default().max_create(1)).unwrap();
         let mut run_frame = |task_count: u64| {
             let mut sum = 0;
             measure_allocated_bytes(|| {
@@ -114,7 +114,7 @@ fn a_pending_keyed_task_takes_at_most_200_bytes() {
 #[test]
 fn a_spike_is_freed_even_if_one_task_in_a_thousand_stays_pending() {
     let (_guard, get_growth_bytes) = start_measuring();
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     for round in 0..2 {
         for number in 0..200_000 {
             let steps = [TaskState::RetryAfter(HOUR), TaskState::ContinueOnMain];
@@ -171,7 +171,7 @@ fn finished_keys_cancelled_timers_and_dropped_handles_leak_no_memory() {
 #[test]
 fn producers_that_outrun_the_workers_use_bounded_memory() {
     let (_guard, get_growth_bytes) = start_measuring();
-    let (pool, latch) = make_blocked_pool(make_config().max_pending(1000));
+    let (pool, latch) = make_blocked_pool(Config::default().max_pending(1000));
     let accepted = (0..500_000)
         .filter(|&n| pool.add_task(make_empty_task(n)).is_ok() | pool.spawn(task(|| ())).is_ok())
         .count();

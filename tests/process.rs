@@ -54,7 +54,7 @@ fn an_idle_pool_and_an_idle_queue_never_wake() {
 #[test]
 fn an_idle_pool_wakes_for_a_delay_a_deadline_and_a_cancellation() {
     let _guard = lock_process();
-    let pool = Pool::new(make_config().thread_name("parked")).unwrap();
+    let pool = Pool::new(Config::default().thread_name("parked")).unwrap();
     let token = CancelToken::new();
     // The supervisor of an active pool wakes periodically, which would mask a missing notification.
     let wait_until_idle = || {
@@ -85,7 +85,7 @@ fn an_idle_pool_wakes_for_a_delay_a_deadline_and_a_cancellation() {
 #[test]
 fn tasks_at_a_low_rate_cost_about_one_wake_up_each() {
     let _guard = lock_process();
-    let mut pool = Pool::new(make_config().thread_name("low-rate").init_create(8)).unwrap();
+    let mut pool = Pool::new(Config::default().thread_name("low-rate").init_create(8)).unwrap();
     let count_total_parks = || count_parks("low-rate-").iter().sum::<u64>();
     wait_until(|| count_parks("low-rate-").len() == 8);
     let before = count_total_parks();
@@ -100,7 +100,7 @@ fn tasks_at_a_low_rate_cost_about_one_wake_up_each() {
 #[test]
 fn no_thread_outlives_its_pool_or_queue() {
     let _guard = lock_process();
-    let pool = Pool::new(make_config().thread_name("brief")).unwrap();
+    let pool = Pool::new(Config::default().thread_name("brief")).unwrap();
     let latch = Latch::default();
     let queue = CheckQueue::new(3, 8).unwrap();
     let exits = Counter::default();
@@ -136,7 +136,7 @@ fn workers_continue_when_thread_creation_fails_and_grow_once_it_succeeds() {
     const STACK_SIZE: usize = 512 << 20;
     let _guard = lock_process();
     find_log_lines("");
-    let mut pool = Pool::new(make_config().stack_size(STACK_SIZE)).unwrap();
+    let mut pool = Pool::new(Config::default().stack_size(STACK_SIZE)).unwrap();
     let first = Latch::default();
     let second = Latch::default();
     pool.add_task(make_task(0, first.make_waiter())).unwrap();
@@ -163,7 +163,7 @@ fn the_supervisor_sleeps_between_attempts_to_start_a_worker() {
     let _guard = lock_process();
     let attempts = Counter::default();
     let counted = attempts.clone();
-    let config = make_config().init_create(0).pre_create(1).thread_name("outage");
+    let config = Config::default().init_create(0).pre_create(1).thread_name("outage");
     let pool =
         tickpool::ThreadPool::<(), ()>::with_resource(config, move || Err(counted.increment()))
             .unwrap();

@@ -12,7 +12,6 @@ use bumpalo::Bump;
 use super::chunk::{Chunk, EarliestFailure, ExecuteFn, Failure};
 use super::registry::RoundRegistry;
 use super::round::{BatchRunner, Round};
-use crate::cpu_limit::{CoreReservation, CpuLimit};
 use crate::sync::{AtomicPtr, Mutex, Release};
 
 /// An epoch ends after this many checks. That bounds the memory, the checks that are produced after
@@ -46,7 +45,6 @@ pub(super) struct Epoch<'env, E> {
     check_count: usize,
     /// An `Arc`, so that workers' pointers to it stay valid when the epoch moves.
     earliest: Arc<EarliestFailure<E>>,
-    _cores: CoreReservation,
     /// Invariant, so that a check cannot borrow for less than `'env`.
     env: PhantomData<&'env mut &'env ()>,
 }
@@ -63,7 +61,6 @@ impl<'env, E: Send + 'env> Epoch<'env, E> {
             open_chunk: None,
             check_count: 0,
             earliest: Arc::new(Mutex::new(None)),
-            _cores: CpuLimit::global().reserve_cores(registry.worker_count()),
             registry,
             env: PhantomData,
         }

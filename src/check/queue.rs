@@ -14,8 +14,8 @@ use crate::{sys, unwind};
 /// Runs a batch of checks on several threads, and returns the same result as a serial loop.
 ///
 /// A check is any `FnOnce() -> Result<(), E> + Send`, and may borrow from the caller. Its workers
-/// are its own, and are parked between rounds. While a round uses them, the pools' CPU limit leaves
-/// their cores to it.
+/// are its own, and are parked between rounds. While they run checks, the pools' CPU limit leaves
+/// their cores to them.
 ///
 /// ```
 /// use tickpool::CheckQueue;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bumpalo::Bump;
 
 use super::round::{BatchRunner, Round};
+use crate::cpu_limit::{CpuAccount, CpuLimit};
 use crate::sync::{
     AcqRel, Acquire, AtomicUsize, Mutex, Thread, current_thread, park_briefly, spin_for,
 };
@@ -141,10 +142,14 @@ impl RoundRegistry {
 
     /// The main loop of a worker thread. Returns after `stop_workers`.
     pub(super) fn run_worker(mut self: &Self, handle: &WorkerHandle) {
+        let cpu = CpuLimit::global().and_then(CpuAccount::new);
         self.workers.start_worker(handle, &mut self);
         while let Some(assignment) = self.workers.find_work(handle, &mut self) {
             match assignment {
-                Assignment::RunBatches(mut runner) => runner.run_batches(),
+                Assignment::RunBatches(mut runner) => {
+                    let _core = cpu.as_ref().map(CpuAccount::occupy_core);
+                    runner.run_batches();
+                }
                 Assignment::Poll => self.poll_rounds(),
             }
         }

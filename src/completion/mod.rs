@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::admission::Admission;
 use crate::queue::{Consumer, Producer, new_queue};
-use crate::stats::{NameIndex, PoolCounters};
+use crate::stats::PoolCounters;
 use crate::sync::{CachePadded, Counter};
 use crate::task::{TaskBox, TaskError};
 use crate::threads::BackgroundThread;
@@ -18,7 +18,19 @@ use crate::unwind;
 pub(crate) struct Outcome<S: 'static, W: 'static> {
     pub(crate) task: TaskBox<S, W>,
     pub(crate) error: Option<Box<TaskError>>,
-    pub(crate) name_index: NameIndex,
+    /// Whether its result is the error of its last attempt.
+    pub(crate) is_rejected: bool,
+}
+
+impl<S, W> Outcome<S, W> {
+    #[inline(always)]
+    pub(crate) fn with_result(task: TaskBox<S, W>) -> Self {
+        Self { task, error: None, is_rejected: false }
+    }
+
+    pub(crate) fn with_error(task: TaskBox<S, W>, error: TaskError) -> Self {
+        Self { task, error: Some(error.into()), is_rejected: false }
+    }
 }
 
 /// Ends tasks: through the finished list, which a tick consumes, or directly.
@@ -40,8 +52,8 @@ impl<S, W> Completion<S, W> {
         background: Arc<BackgroundThread>,
     ) -> (Self, Consumer<Outcome<S, W>>) {
         let (finished, consumer) = new_queue();
-        let (presented_count, signal) = (CachePadded::default(), ReadySignal::new(hooks));
-
+        let presented_count = CachePadded::default();
+        let signal = ReadySignal::new(hooks);
         (Self { finished, presented_count, signal, admission, counters, background }, consumer)
     }
 
@@ -65,7 +77,11 @@ impl<S, W> Completion<S, W> {
     /// Signals that the finished list is not empty, and returns whether any listener was notified.
     #[inline(always)]
     pub(crate) fn notify_ready(&self) -> bool {
-        self.signal.fire() && (self.admission.waiters().notify_all(), true).1
+        let has_fired = self.signal.fire();
+        if has_fired {
+            self.admission.waiters().notify_all();
+        }
+        has_fired
     }
 
     /// Tasks that the next tick would present.
@@ -83,16 +99,24 @@ impl<S, W> Completion<S, W> {
         }
     }
 
-    /// Ends a task that no tick presents, because it has a handle or its pool has been dropped.
+    /// Ends a task that no tick presents, because it ends on its worker or its pool has been dropped.
     /// Whoever receives the result finds the task counted. Returns what is left to be dropped.
     #[inline]
     fn end_without_tick(&self, outcome: Outcome<S, W>) -> TaskBox<S, W> {
-        let Outcome { mut task, error, name_index } = outcome;
-        let has_handle = task.has_handle();
-        let error = error.map(|error| *error).or((!has_handle).then_some(TaskError::ShutDown));
-        error.iter().for_each(|error| self.counters.count_failure(error, name_index));
-        if !has_handle {
+        let Outcome { mut task, error, is_rejected } = outcome;
+        let mut error = error.map(|error| *error);
+        if !task.ends_on_worker() {
+            error.get_or_insert(TaskError::ShutDown);
             self.counters.unpresented.add(1);
+        }
+        if let Some(error) = &error {
+            self.counters.count_failure(error, task.kind_index);
+        } else if is_rejected {
+            self.counters.count_rejection(task.kind_index);
+        }
+        // A shutdown returns once the task has ended, and the write must be there to be taken.
+        if error == Some(TaskError::ShutDown) {
+            task.keep_unwritten();
         }
         self.admission.end_tasks(1);
         task.deliver(error);
@@ -109,7 +133,10 @@ impl<S, W> Completion<S, W> {
     /// Ends tasks that did not run, without a tick. Their captures are dropped in the background.
     pub(crate) fn end_failures(&self, outcomes: Vec<Outcome<S, W>>) {
         let admission = self.admission.clone();
-        let end_task = |outcome| (admission.add_undropped_task(), self.end_without_tick(outcome)).1;
+        let end_task = |outcome| {
+            admission.add_undropped_task();
+            self.end_without_tick(outcome)
+        };
         let tasks: Vec<_> = outcomes.into_iter().map(end_task).collect();
         self.background.run_job(move || {
             for task in tasks {

@@ -1,145 +1,111 @@
-//! One worker's permit, and the measurement of its runs.
+//! One worker's lease, and the measurement of its runs. Nothing here runs under a scheduler's lock.
 
+use std::mem::DropGuard;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use super::limit::{CpuLimit, PermitRequest, WorkerClock};
-use super::profile::{RunUsage, SHORT_RUN_NANOS};
+use super::limit::CpuLimit;
+use super::permits::Lease;
+use super::profile::WAKE_UP_COST_NANOS;
+use super::sampler::{MAX_LEASE, SampledThread};
 use crate::clock::{Time, to_nanos};
-use crate::sys::{self, ThreadClock};
+use crate::sys::ThreadClock;
 
 /// An older reading of the CPU clock is renewed before a run, because the worker may have been
-/// preempted since.
+/// preempted since. Tasks that are much shorter than this share one system call.
 const MAX_READING_AGE_NANOS: u64 = 100_000;
 
-#[derive(Clone, Copy, Default)]
-struct Reading {
-    time: Time,
-    cpu_nanos: u64,
-    switch_count: Option<u64>,
-}
-
 pub(crate) struct CpuAccount {
-    /// `None` where the CPU limit does not apply: without threads, or without a CPU clock.
-    source: Option<(&'static CpuLimit, Arc<WorkerClock>)>,
-    reading: Reading,
-    /// While the worker holds a permit: until when it may start tasks without renewing it.
-    lease_end: Option<Time>,
-    /// Whether one more permit was available when this one was granted.
-    has_spare_permit: bool,
+    limit: &'static CpuLimit,
+    thread: Arc<SampledThread<ThreadClock, Lease>>,
 }
 
 impl CpuAccount {
-    /// An account for the current thread.
-    pub(crate) fn new(limit: Option<&'static CpuLimit>) -> Self {
-        let source = limit.and_then(|limit| {
-            let thread = ThreadClock::for_current_thread()?;
-            Some((limit, Arc::new(WorkerClock { thread, is_in_task: false.into() })))
-        });
-        Self { source, reading: Reading::default(), lease_end: None, has_spare_permit: false }
+    /// An account for the current thread, unless it has no clock.
+    pub(crate) fn new(limit: &'static CpuLimit) -> Option<Self> {
+        let clock = ThreadClock::for_current_thread()?;
+        let thread = Arc::new(SampledThread { clock, state: Lease::default() });
+        limit.register_worker(&thread);
+        Some(Self { limit, thread })
     }
 
-    pub(crate) fn is_limited(&self) -> bool {
-        self.source.is_some()
+    #[inline]
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.thread.state
     }
 
     #[inline]
     pub(crate) fn holds_permit(&self) -> bool {
-        self.lease_end.is_some()
+        self.lease().get_permit().is_some()
+    }
+
+    /// Reads the CPU clock, and returns the reading. A failed reading keeps the last value.
+    pub(crate) fn renew_reading(&self, now: Time) -> u64 {
+        let (_, previous_nanos) = self.lease().get_reading();
+        let cpu_nanos = self.thread.clock.read_cpu_time().map_or(previous_nanos, to_nanos);
+        self.lease().set_reading(now, cpu_nanos);
+        cpu_nanos
+    }
+
+    /// A parked worker uses no CPU time, so the reading from before it parked is still current.
+    pub(crate) fn end_park(&self, now: Time) {
+        let (_, cpu_nanos) = self.lease().get_reading();
+        self.lease().set_reading(now, cpu_nanos);
     }
 
     #[inline]
-    pub(crate) fn take_spare_permit_hint(&mut self) -> bool {
-        std::mem::take(&mut self.has_spare_permit)
-    }
-
-    /// Keeps, renews or acquires a permit for one task. After a refusal the worker holds none.
-    #[inline]
-    pub(crate) fn acquire_permit(&mut self, request: &PermitRequest<'_>, now: Time) -> bool {
-        let expected_end = request.profile.expected_nanos().map(|nanos| now.as_nanos() + nanos);
-        if let (Some(lease_end), Some(expected_end)) = (self.lease_end, expected_end)
-            && expected_end <= lease_end.as_nanos()
-        {
-            return true;
-        }
-        let Some((limit, clock)) = &self.source else { return true };
-        let grant = limit.acquire_permit(clock, request);
-        self.lease_end = grant.map(|grant| grant.lease_end);
-        self.has_spare_permit = grant.is_some_and(|grant| grant.has_spare_permit);
-        grant.is_some()
-    }
-
-    #[inline]
-    pub(crate) fn release_permit(&mut self) {
-        if let (Some(_), Some((limit, clock))) = (self.lease_end.take(), &self.source) {
-            self.has_spare_permit = false;
-            limit.release_permit(clock);
-        }
-    }
-
-    /// Reads the CPU clock while no task is waiting, so that a woken worker need not.
-    pub(crate) fn begin_park(&mut self, now: Time) {
-        self.renew_reading(now);
-    }
-
-    pub(crate) fn end_park(&mut self, now: Time) {
-        self.reading.time = now;
-        self.reading.switch_count = self.reading.switch_count.map(|count| count + 1);
-    }
-
-    /// A long task with a permit gets a fresh reading. Otherwise a wait before its start, followed
-    /// by a preemption, would make its kind appear to block.
-    #[inline]
-    pub(crate) fn begin_run(&mut self, start: Time, is_long: bool) {
-        if is_long && self.holds_permit()
-            || start.nanos_since(self.reading.time) > MAX_READING_AGE_NANOS
-        {
+    pub(crate) fn begin_run(&self, start: Time) {
+        let (read_at, _) = self.lease().get_reading();
+        if start.nanos_since(read_at) > MAX_READING_AGE_NANOS {
             self.renew_reading(start);
         }
-        self.set_in_task(true);
     }
 
+    /// The CPU time of the run that has just ended.
     #[inline]
-    fn set_in_task(&self, is_in_task: bool) {
-        self.source.iter().for_each(|(_, clock)| clock.is_in_task.store(is_in_task, Relaxed));
-    }
-
-    /// `running_count` is the number of tasks that the pool ran at once.
-    #[inline]
-    pub(crate) fn end_run(&mut self, start: Time, end: Time, running_count: usize) -> RunUsage {
-        self.set_in_task(false);
+    pub(crate) fn measure_run(&self, start: Time, end: Time) -> u64 {
         let wall_nanos = end.nanos_since(start);
-        match &self.source {
-            Some((limit, _)) if wall_nanos >= SHORT_RUN_NANOS => {
-                let oversubscription = (running_count as f64 / limit.core_count() as f64).max(1.0);
-                self.measure_run(start, end, oversubscription)
-            }
-            _ => RunUsage { cpu_nanos: wall_nanos, blocked_nanos: 0 },
+        if wall_nanos < WAKE_UP_COST_NANOS {
+            return wall_nanos;
         }
-    }
-
-    fn measure_run(&mut self, start: Time, end: Time, oversubscription: f64) -> RunUsage {
-        let (before, wall_nanos) = (self.reading, end.nanos_since(start));
-        self.renew_reading(end);
+        let (read_at, previous_nanos) = self.lease().get_reading();
+        let used_nanos = self.renew_reading(end).saturating_sub(previous_nanos);
         // The worker was busy between the earlier reading and `start`.
-        let cpu_nanos = (self.reading.cpu_nanos.saturating_sub(before.cpu_nanos))
-            .saturating_sub(start.nanos_since(before.time))
-            .min(wall_nanos);
-        let has_blocked =
-            before.switch_count.is_none() || before.switch_count != self.reading.switch_count;
-        // Tasks that outnumber the cores wait for one in turn, and that is not blocking.
-        let runnable_nanos = (cpu_nanos as f64 * oversubscription) as u64;
-        let blocked_nanos = if has_blocked { wall_nanos.saturating_sub(runnable_nanos) } else { 0 };
-        RunUsage { cpu_nanos, blocked_nanos }
+        used_nanos.saturating_sub(start.nanos_since(read_at)).min(wall_nanos)
     }
 
-    #[cold]
-    fn renew_reading(&mut self, time: Time) {
-        self.reading.time = time;
-        if let Some((_, clock)) = &self.source {
-            self.reading.cpu_nanos = clock.thread.read_cpu_time().map_or(0, to_nanos);
-            self.reading.switch_count = sys::count_voluntary_switches();
+    /// Runs the sampler unless it has run within `max_age`, and returns whether it did.
+    #[inline]
+    pub(crate) fn renew_sample(&self, max_age: Duration, now: Time) -> bool {
+        let is_due = self.limit.get_sample_age(now) >= max_age;
+        if is_due {
+            self.limit.update_limits();
         }
+        is_due
+    }
+
+    /// Offers the permit that the worker has just released to the next pool.
+    pub(crate) fn offer_core(&self) {
+        if self.limit.has_waiting_pool() {
+            self.limit.offer_core();
+        }
+    }
+
+    pub(crate) fn release_permit(&self) {
+        let held_permit = self.holds_permit();
+        self.limit.process().permits.release(self.lease());
+        if held_permit {
+            self.offer_core();
+        }
+    }
+
+    /// Takes a permit whatever the limit says, for work that a tick is waiting for. The lease ends
+    /// like any other if that work blocks.
+    pub(crate) fn occupy_core(&self) -> impl Drop {
+        let permits = &self.limit.process().permits;
+        self.lease().set_term(Time::now().after(MAX_LEASE), 0);
+        permits.force_acquire(self.lease());
+        DropGuard::new((), |()| permits.release(self.lease()))
     }
 }
 

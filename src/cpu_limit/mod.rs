@@ -1,21 +1,56 @@
-//! How many CPU-bound tasks may run now, for the whole process.
+//! How many tasks may compute at once, for the whole process. `docs/architecture.md` states the rule.
 //!
-//! A `CpuProfile` finds out whether a kind of task computes. If it does, its worker needs a permit
-//! from the one `CpuLimit`, whose `policy` keeps a core for each busy tick thread and stays within
-//! the CPU quota. No thread's priority or affinity changes.
+//! The policy makes no system call and reads no clock of its own, so `simulator` drives the same code
+//! that pools do. It has two halves, which share only the atomics of `shared`:
+//!
+//! - Each pool's `fair_queue` runs under that pool's scheduler lock, and takes `permits`.
+//! - The `sampler` runs outside of every such lock. It turns CPU clocks, `tick_usage` and the
+//!   `quota_bucket` into the number of permits, and ends the leases of tasks that do not compute.
+//!
+//! `limit`, `account` and `tick_thread` connect the policy to the operating system.
 
 mod account;
+mod fair_queue;
 mod limit;
-mod policy;
+#[cfg(all(test, tickpool_loom))]
+mod models;
+mod permits;
 mod profile;
-mod quota_budget;
+mod quota_bucket;
+mod sampler;
+mod shared;
 #[cfg(all(test, not(tickpool_loom)))]
-mod tests;
-mod tick_threads;
+mod simulator;
+mod tick_thread;
+mod tick_usage;
+mod token_bucket;
 
 pub(crate) use account::CpuAccount;
-pub(crate) use limit::{
-    CoreReservation, CpuLimit, CpuListener, POLL_INTERVAL, PROBE_POLL_INTERVAL, PermitRequest,
-};
-pub(crate) use profile::{CpuProfile, RunUsage, SHORT_RUN_NANOS, TINY_RUN_NANOS};
-pub(crate) use tick_threads::{TickSource, record_tick, set_sleeping_until};
+pub(crate) use fair_queue::{Charge, FairQueue, FlowId, Grant};
+pub(crate) use limit::{CpuLimit, PoolRegistration};
+pub(crate) use permits::Lease;
+pub(crate) use profile::{RunUsage, WAKE_UP_COST_NANOS};
+pub(crate) use sampler::SAMPLE_INTERVAL;
+pub(crate) use tick_thread::{lend_core_until, record_tick};
+pub(crate) use tick_usage::TickSource;
+
+/// The rules of the policy. The simulator disables each in turn, and expects to notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rule {
+    Permits,
+    Leases,
+    FairOrder,
+    Exemptions,
+    Quota,
+    Progress,
+}
+
+impl Rule {
+    #[inline]
+    fn is_enabled(self) -> bool {
+        cfg_select! {
+            all(test, not(tickpool_loom)) => simulator::get_disabled_rule() != Some(self),
+            _ => true,
+        }
+    }
+}

@@ -1,144 +1,96 @@
-//! Learns from recent runs whether one kind of task computes or blocks, and for how long.
+//! What the recent runs of one kind of task cost.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use crate::clock::Time;
-
+/// A kind whose median CPU time is at most this is short: it delays a tick by no more than timer
+/// jitter does. It is also the estimate for a kind that has not been measured.
+pub(super) const SHORT_RUN_NANOS: u64 = 1_000_000;
 /// A wake-up takes about this long. A shorter task is not worth one, nor a reading of the CPU clock.
-pub(crate) const SHORT_RUN_NANOS: u64 = 30_000;
-/// Tasks that are shorter than this gain nothing from a second worker, which would mostly wait for
-/// the scheduler's lock. Examining one in advance also takes about as long as running it.
-pub(crate) const TINY_RUN_NANOS: u64 = 1000;
-/// The averages cover about this much run time, so a kind that changes is reclassified within a tick.
-const WINDOW_NANOS: f64 = 20e6;
-/// They also cover at most this many runs, which bounds the same delay for tiny tasks.
-const WINDOW_RUN_COUNT: f64 = 256.0;
-/// A lower mean blocking time is contention on a lock, such as the allocator's, and not I/O.
-const MIN_BLOCKED_NANOS: f64 = 5e3;
-/// A kind that is known to compute counts as blocking once this many of its tasks in a row were seen
-/// blocked. A single one may have been waiting for a lock.
-const BLOCKED_SAMPLE_LIMIT: u32 = 3;
-/// A kind may compute this long without a permit, so that occasional short tasks never wait for long
-/// ones. It delays a tick by no more than timer jitter does.
-const MAX_ALLOWANCE_NANOS: f64 = 1e6;
-/// The allowance refills at this share of one core. A kind that uses more is a flood.
-const ALLOWANCE_REFILL_RATE: f64 = 0.1;
+pub(crate) const WAKE_UP_COST_NANOS: u64 = 30_000;
+/// Enough runs for a median that ignores outliers, and few enough to follow a change within a tick.
+const HISTORY_LENGTH: usize = 9;
 
-/// A first task that has neither blocked nor ended after this long is unlikely to do so soon.
-const PROBE_NANOS: u64 = 2_000_000;
-
-/// How one run spent its time. Time waiting for a core is in neither field.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RunUsage {
-    pub(super) cpu_nanos: u64,
-    pub(super) blocked_nanos: u64,
+    pub(crate) cpu_nanos: u64,
+    pub(crate) wall_nanos: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct CpuProfile {
-    // Decaying sums.
-    run_count: f64,
-    cpu_nanos: f64,
-    blocked_nanos: f64,
-    /// A decaying maximum of the CPU time of a run.
-    peak_nanos: u64,
-    /// Tasks in a row that the limit has seen blocked while they held a permit.
-    blocked_samples: Arc<AtomicU32>,
-    allowance_nanos: f64,
-    refilled_at: Time,
-    /// When the kind's first task started.
-    probed_at: Option<Time>,
+    /// A ring buffer.
+    history: [RunUsage; HISTORY_LENGTH],
+    next_index: usize,
+    length: usize,
+    // A summary of `history`.
+    median_nanos: u64,
+    longest_nanos: u64,
+    is_blocking: bool,
+    is_faster_than_wake_up: bool,
 }
 
 impl Default for CpuProfile {
     fn default() -> Self {
         Self {
-            run_count: 0.0,
-            cpu_nanos: 0.0,
-            blocked_nanos: 0.0,
-            peak_nanos: 0,
-            blocked_samples: Arc::default(),
-            allowance_nanos: MAX_ALLOWANCE_NANOS,
-            refilled_at: Time::ZERO,
-            probed_at: None,
+            history: [RunUsage::default(); HISTORY_LENGTH],
+            next_index: 0,
+            length: 0,
+            median_nanos: SHORT_RUN_NANOS,
+            longest_nanos: 0,
+            is_blocking: false,
+            is_faster_than_wake_up: false,
         }
     }
 }
 
 impl CpuProfile {
     #[inline]
-    pub(crate) fn record_run(&mut self, usage: RunUsage) {
-        let total_nanos = self.cpu_nanos + self.blocked_nanos;
-        if total_nanos > WINDOW_NANOS || self.run_count > WINDOW_RUN_COUNT {
-            let factor = (WINDOW_NANOS / total_nanos).min(1.0) / 2.0;
-            self.run_count *= factor;
-            self.cpu_nanos *= factor;
-            self.blocked_nanos = (self.blocked_nanos * factor).floor();
-        }
-        self.run_count += 1.0;
-        self.cpu_nanos += usage.cpu_nanos as f64;
-        self.blocked_nanos += usage.blocked_nanos as f64;
-        self.peak_nanos = usage.cpu_nanos.max(self.peak_nanos - self.peak_nanos / 16);
-        self.allowance_nanos = (self.allowance_nanos - usage.cpu_nanos as f64).max(0.0);
-        if usage.cpu_nanos >= usage.blocked_nanos && self.blocked_samples.load(Relaxed) > 0 {
-            self.blocked_samples.store(0, Relaxed);
+    pub(super) fn record_run(&mut self, usage: RunUsage) {
+        self.history[self.next_index] = usage;
+        self.next_index = (self.next_index + 1) % HISTORY_LENGTH;
+        self.length = HISTORY_LENGTH.min(self.length + 1);
+        // The summary costs as much as such a task does, so it waits for a whole new history.
+        let is_unchanged = self.is_faster_than_wake_up && usage.wall_nanos < WAKE_UP_COST_NANOS;
+        if !is_unchanged || self.next_index == 0 {
+            self.update_summary();
         }
     }
 
-    /// Whether any run has been measured.
-    #[inline]
-    pub(crate) fn is_known(&self) -> bool {
-        self.run_count > 0.0
+    fn update_summary(&mut self) {
+        let runs = &self.history[..self.length];
+        let mut cpu_times = self.history.map(|run| run.cpu_nanos);
+        cpu_times[..self.length].sort_unstable();
+        self.median_nanos = cpu_times[(self.length - 1) / 2];
+        self.longest_nanos = cpu_times[self.length - 1];
+        let blocked_count = runs.iter().filter(|run| run.wall_nanos > 2 * run.cpu_nanos).count();
+        self.is_blocking = 2 * blocked_count > self.length;
+        let total_wall_nanos: u64 = runs.iter().map(|run| run.wall_nanos).sum();
+        self.is_faster_than_wake_up = total_wall_nanos < WAKE_UP_COST_NANOS * self.length as u64;
     }
 
     #[inline]
-    pub(crate) fn is_blocking(&self) -> bool {
-        let sample_limit = if self.is_known() { BLOCKED_SAMPLE_LIMIT } else { 1 };
-        self.blocked_nanos > self.cpu_nanos.max(MIN_BLOCKED_NANOS * self.run_count)
-            || self.blocked_samples.load(Relaxed) >= sample_limit
+    pub(crate) fn median_nanos(&self) -> u64 {
+        self.median_nanos
     }
 
-    /// Whether a run should take less time than a wake-up.
+    /// `None` until a run has been measured.
     #[inline]
-    pub(crate) fn is_short(&self) -> bool {
-        self.cpu_nanos < SHORT_RUN_NANOS as f64 * self.run_count && !self.is_blocking()
+    pub(super) fn longest_nanos(&self) -> Option<u64> {
+        (self.length > 0).then_some(self.longest_nanos)
     }
 
-    /// The mean CPU time of a run, or 0 if none has been measured.
-    pub(crate) fn mean_nanos(&self) -> u64 {
-        (self.cpu_nanos / self.run_count) as u64
-    }
-
-    /// A pessimistic estimate of the next run's CPU time.
     #[inline]
-    pub(crate) fn expected_nanos(&self) -> Option<u64> {
-        self.is_known().then_some(self.peak_nanos)
+    pub(super) fn is_short(&self) -> bool {
+        self.median_nanos <= SHORT_RUN_NANOS
     }
 
-    /// Returns `true` once, for the task that finds out what a new kind does.
+    /// Whether it is short, and most recent runs were off the CPU for most of their time.
     #[inline]
-    pub(crate) fn take_probe(&mut self, now: Time) -> bool {
-        self.probed_at.is_none() && (self.probed_at = Some(now), true).1
+    pub(super) fn is_short_and_blocking(&self) -> bool {
+        self.is_blocking && self.is_short()
     }
 
-    /// Whether the kind's first task has started so recently that it may be about to block or end.
-    pub(crate) fn is_being_probed(&self, now: Time) -> bool {
-        !self.is_known() && self.probed_at.is_some_and(|time| now.nanos_since(time) < PROBE_NANOS)
-    }
-
-    /// Whether the next run fits in the allowance, which does not refill while the kind has a backlog.
+    /// Whether a run should return sooner than another worker could wake.
     #[inline]
-    pub(crate) fn check_allowance(&mut self, now: Time, has_backlog: bool) -> bool {
-        let elapsed = now.nanos_since(self.refilled_at);
-        self.refilled_at = self.refilled_at.max(now);
-        if !has_backlog {
-            let refilled = self.allowance_nanos + elapsed as f64 * ALLOWANCE_REFILL_RATE;
-            self.allowance_nanos = refilled.min(MAX_ALLOWANCE_NANOS);
-        }
-        self.cpu_nanos < self.allowance_nanos * self.run_count
-    }
-
-    pub(super) fn blocked_samples(&self) -> &Arc<AtomicU32> {
-        &self.blocked_samples
+    pub(crate) fn is_faster_than_wake_up(&self) -> bool {
+        self.is_faster_than_wake_up
     }
 }

@@ -16,8 +16,8 @@ impl Budget {
         Self::Limited {
             system_deadline: Time::now().after(duration),
             manual_deadline: clock
-                .as_manual()
-                .map(|_| (clock.clone(), clock.now().after(duration))),
+                .is_simulated()
+                .then(|| (clock.clone(), clock.now().after(duration))),
         }
     }
 

@@ -15,7 +15,7 @@ use super::budget::Budget;
 use super::output::{FunctionOutput, discard_result};
 use super::waits::{WaitReason, WaitTracker};
 use super::wake_queue::WakeQueue;
-use crate::task::{CancelListener, TaskError, TokenRef};
+use crate::task::{Listener, Notice, TaskError, TokenRef};
 use crate::unwind::{self, FirstPanic, Payload};
 
 /// The table of wakers shrinks once its capacity is this many times its length. Shrinking moves
@@ -33,7 +33,7 @@ pub(super) struct Functions {
     /// Waking runs users' hooks, so neither this nor `by_token` is borrowed meanwhile.
     wakers: RefCell<FxHashMap<FunctionId, Waker>>,
     /// Each cancellable function after its token's ID, until the cancellation has woken it.
-    by_token: RefCell<BTreeSet<(usize, FunctionId)>>,
+    by_token: RefCell<BTreeSet<(u64, FunctionId)>>,
     is_closed: Cell<bool>,
     /// The panic of the function that has just been polled.
     panic: Cell<FirstPanic>,
@@ -70,6 +70,11 @@ impl Functions {
         self.count_unfinished() - self.waits.dependency_count()
     }
 
+    /// Whether, during a shutdown, any function awaits a task on a worker thread.
+    pub(super) fn is_awaiting_workers(&self) -> bool {
+        self.waits.worker_thread_count() > 0
+    }
+
     pub(super) fn take_panic(&self) -> FirstPanic {
         self.panic.take()
     }
@@ -88,7 +93,7 @@ impl Functions {
             self.by_token.borrow_mut().remove(&(token.id(), id));
             self.wake_function(id);
             if budget.is_expired() && self.find_by_token(token).is_some() {
-                return self.queue.on_cancel(token);
+                return self.queue.notify(Notice::Cancelled(token.clone()));
             }
         }
     }
@@ -168,8 +173,8 @@ impl Functions {
     fn index_token(&self, token: &TokenRef, id: FunctionId) {
         let is_first = self.find_by_token(token).is_none();
         self.by_token.borrow_mut().insert((token.id(), id));
-        if is_first {
-            token.add_listener(&(self.queue.clone() as Arc<dyn CancelListener>));
+        if is_first && !token.add_listener(&(self.queue.clone() as Arc<dyn Listener>)) {
+            self.queue.notify(Notice::Cancelled(token.clone()));
         }
     }
 

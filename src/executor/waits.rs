@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::task::Poll;
 
-use crate::task::take_is_handle_awaited;
+use crate::task::{AwaitedHandle, take_awaited_handle};
 
 /// A function that awaits several futures has the greatest of their reasons.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,8 @@ pub(super) enum WaitReason {
     Dependency,
     /// A task or an unknown future. The shutdown waits for the function, and reports it.
     Work,
+    /// As `Work`, for a task on a worker thread, which takes real time whatever the clock is.
+    WorkerThread,
 }
 
 #[derive(Default)]
@@ -27,6 +29,7 @@ pub(super) struct WaitTracker {
     reported: Cell<Option<WaitReason>>,
     interval_count: Cell<usize>,
     dependency_count: Cell<usize>,
+    worker_thread_count: Cell<usize>,
 }
 
 impl WaitTracker {
@@ -40,6 +43,10 @@ impl WaitTracker {
 
     pub(super) fn dependency_count(&self) -> usize {
         self.dependency_count.get()
+    }
+
+    pub(super) fn worker_thread_count(&self) -> usize {
+        self.worker_thread_count.get()
     }
 
     pub(super) fn report_wait(&self, reason: WaitReason) {
@@ -80,7 +87,7 @@ impl WaitTracker {
     #[cold]
     fn clear_reports(&self) {
         self.reported.set(None);
-        take_is_handle_awaited();
+        take_awaited_handle();
     }
 
     /// `Work` has no count, so it is also the reason of a function that has ended.
@@ -89,8 +96,9 @@ impl WaitTracker {
         if let Some(count) = self.get_count(*reason) {
             count.update(|count| count - 1);
         }
-        *reason = match self.reported.get() {
-            Some(reported) if is_pending && !take_is_handle_awaited() => reported,
+        *reason = match (take_awaited_handle(), self.reported.get()) {
+            (AwaitedHandle::OnWorkerThread, _) if is_pending => WaitReason::WorkerThread,
+            (AwaitedHandle::None, Some(reported)) if is_pending => reported,
             _ => WaitReason::Work,
         };
         if let Some(count) = self.get_count(*reason) {
@@ -103,6 +111,7 @@ impl WaitTracker {
             WaitReason::Interval => Some(&self.interval_count),
             WaitReason::Dependency => Some(&self.dependency_count),
             WaitReason::Work => None,
+            WaitReason::WorkerThread => Some(&self.worker_thread_count),
         }
     }
 }

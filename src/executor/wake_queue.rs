@@ -7,7 +7,7 @@ use async_task::Runnable;
 use crate::completion::{ReadyHooks, ReadySignal};
 use crate::queue::{Consumer, Producer, new_queue};
 use crate::sync::Waiters;
-use crate::task::{CancelListener, TokenRef};
+use crate::task::{Listener, Notice, TokenRef};
 
 /// The part of an executor that other threads reach.
 pub(super) struct WakeQueue {
@@ -43,11 +43,12 @@ impl WakeQueue {
     }
 }
 
-impl CancelListener for WakeQueue {
-    fn on_cancel(&self, token: &TokenRef) {
-        let token = token.clone();
-        self.cancelled_tokens.push(|| token);
-        self.notify_executor();
+impl Listener for WakeQueue {
+    fn notify(&self, notice: Notice) {
+        if let Notice::Cancelled(token) = notice {
+            self.cancelled_tokens.push(|| token);
+            self.notify_executor();
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Starts whatever runs a pool's tasks.
 
-use super::components::Components;
+use std::fmt;
+use std::sync::Arc;
+
 use crate::clock::{Clock, ManualClock};
-use crate::config::Config;
 use crate::error::StartError;
-use crate::supervisor::{Monitor, QueuePoller, Supervisor, SupervisorHandle, WorkerManager};
-use crate::worker::{BuildFailure, InlineWorker};
+use crate::registry::Registry;
+use crate::supervisor::{Supervisor, SupervisorHandle, WorkerManager};
+use crate::worker::{BuildFailure, InlineWorker, ResourceFactory};
 
 pub(super) enum Mode {
     /// Building `()` cannot fail, so a pool without resources need not wait for them.
@@ -25,61 +27,53 @@ impl Mode {
 }
 
 pub(super) enum Engine<S: 'static, W: 'static> {
-    Threads(SupervisorHandle),
+    /// With the factory, for a drop while the system refuses to start threads.
+    Threads(SupervisorHandle, Arc<ResourceFactory<W>>),
     Inline(InlineWorker<S, W>),
 }
 
 impl<S, W> Engine<S, W> {
     pub(super) fn start_engine<E: 'static>(
-        components: &Components<S, W>,
+        registry: &Arc<Registry<S, W>>,
+        factory: Arc<ResourceFactory<W>>,
         mode: &Mode,
         core_count: usize,
     ) -> Result<Self, StartError<E>> {
-        let Components { frontend, environment, background, .. } = components;
         let &Mode::Threads { waits_for_resources } = mode else {
-            let mut worker = InlineWorker::new(environment.clone());
+            let mut worker = InlineWorker::new(registry.clone(), factory);
             worker.build_resource().map_err(BuildFailure::into_start_error)?;
             return Ok(Self::Inline(worker));
         };
-        let (config, scheduler, counters) =
-            (frontend.settings.get_config(), &frontend.scheduler, &frontend.counters);
-        environment.cpu_limit.inspect(|limit| limit.register_pool(core_count));
-        let mut manager = WorkerManager::new(environment.clone(), background.clone());
-        manager.start_workers(config.init_create).map_err(StartError::Thread)?;
+        let mut manager = WorkerManager::new(registry.clone(), factory.clone());
+        let init_create = registry.settings.get_config().init_create;
+        manager.start_workers(init_create).map_err(StartError::Thread)?;
         if waits_for_resources {
             manager.wait_for_resources().map_err(BuildFailure::into_start_error)?;
         }
-        log_start(&config, core_count);
-        let supervisor = Supervisor {
-            manager,
-            poller: QueuePoller::new(
-                scheduler.clone(),
-                environment.workers.clone(),
-                counters.clone(),
-            ),
-            monitor: Monitor::new(
-                frontend.inspector.clone(),
-                scheduler.clone(),
-                counters.clone(),
-                background.clone(),
-            ),
-            environment: environment.clone(),
-            admission: frontend.admission.clone(),
-            background: background.clone(),
-        };
-        supervisor.start_thread().map(Self::Threads).map_err(StartError::Thread)
+        log_start(registry, core_count);
+        let supervisor = Supervisor::start_thread(registry, manager).map_err(StartError::Thread)?;
+        Ok(Self::Threads(supervisor, factory))
     }
 }
 
-fn log_start(config: &Config, core_count: usize) {
-    let Config { thread_name, init_create, max_create, .. } = config;
-    let describe_quota = || {
-        let quota = crate::sys::read_cpu_quota();
-        quota.map_or_default(|quota| format!(", under a quota of {:.2} CPUs", quota.cpu_count()))
-    };
+fn log_start<S, W>(registry: &Registry<S, W>, core_count: usize) {
+    let config = registry.settings.get_config();
+    let cpu_limit = fmt::from_fn(|f| {
+        if !config.protect_tick {
+            Ok(())
+        } else if registry.cpu_limit.get().is_none() {
+            write!(f, "; protect_tick is off, because this system has no CPU clock for threads")
+        } else if let Some(quota) = crate::sys::read_cpu_quota() {
+            write!(f, ", under a quota of {:.2} CPUs", quota.cpu_count())
+        } else {
+            Ok(())
+        }
+    });
     log::info!(
         target: "tickpool",
-        "pool {thread_name:?} starts {init_create} of at most {max_create} workers on {core_count} CPUs{}",
-        describe_quota()
+        "pool {:?} starts {} of at most {} workers on {core_count} CPUs{cpu_limit}",
+        config.thread_name,
+        config.init_create,
+        config.max_create
     );
 }

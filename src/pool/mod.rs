@@ -1,10 +1,10 @@
-//! The public `ThreadPool` and `Submitter`, which join the components below them.
+//! The public `ThreadPool`, `Submitter` and `BatchWriter`, which join the components below them.
 //!
 //! A task's path is `submitter`, `admission`, `scheduler`, `worker`, `completion` and `presenter`.
 
-mod components;
+mod driver;
+mod ending;
 mod engine;
-mod lifecycle;
 #[cfg(all(test, tickpool_loom))]
 mod models;
 mod presenter;
@@ -12,7 +12,9 @@ mod submitter;
 #[cfg(all(test, not(tickpool_loom)))]
 mod tests;
 mod thread_pool;
+mod writer;
 
 pub use presenter::TickReport;
 pub use submitter::{Submitter, TaskBatch, Unadded};
 pub use thread_pool::ThreadPool;
+pub use writer::BatchWriter;

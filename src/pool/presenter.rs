@@ -4,15 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::components::Frontend;
-use crate::admission::Lifecycle;
 use crate::clock::Time;
-use crate::completion::{Completion, Outcome};
+use crate::completion::Outcome;
 use crate::context::ThreadContext;
 use crate::queue::{Consumer, SlotReleaser};
-use crate::stats::{NameIndex, Throttle};
+use crate::registry::Registry;
+use crate::stats::Throttle;
 use crate::task::{QueuedTask, TaskBox, TaskError, TaskFlags, TaskState};
-use crate::threads::{DeadlineParker, MONITOR_INTERVAL};
+use crate::threads::MONITOR_INTERVAL;
 use crate::unwind::FirstPanic;
 
 /// Tasks are prefetched this many at a time. A worker wrote to each last, so each is a cache miss.
@@ -37,9 +36,7 @@ pub(super) struct Presenter<S: 'static, W: 'static> {
     finished: Consumer<Outcome<S, W>>,
     /// The next outcomes, whose tasks are being prefetched.
     prefetched: VecDeque<Outcome<S, W>>,
-    completion: Arc<Completion<S, W>>,
-    frontend: Arc<Frontend<S, W>>,
-    supervisor: Arc<DeadlineParker>,
+    registry: Arc<Registry<S, W>>,
     slow_callback_warnings: Throttle,
 }
 
@@ -50,18 +47,11 @@ struct Budget {
 }
 
 impl<S, W> Presenter<S, W> {
-    pub(super) fn new(
-        finished: Consumer<Outcome<S, W>>,
-        completion: Arc<Completion<S, W>>,
-        frontend: Arc<Frontend<S, W>>,
-        supervisor: Arc<DeadlineParker>,
-    ) -> Self {
+    pub(super) fn new(finished: Consumer<Outcome<S, W>>, registry: Arc<Registry<S, W>>) -> Self {
         Self {
             finished,
             prefetched: VecDeque::with_capacity(2 * PREFETCH_COUNT),
-            completion,
-            frontend,
-            supervisor,
+            registry,
             slow_callback_warnings: Throttle::default(),
         }
     }
@@ -73,13 +63,13 @@ impl<S, W> Presenter<S, W> {
         state: Option<&mut S>,
         budget: Option<Duration>,
     ) -> TickReport {
-        self.completion.signal().rearm();
-        self.frontend.scheduler.end_burst();
+        self.registry.completion.signal().rearm();
+        self.registry.inbox.end_burst();
         self.finished.refresh_tail();
-        match self.finished.peek().is_none() && self.prefetched.is_empty() {
-            true => TickReport::default(),
-            false => self.present_all(state, budget),
+        if self.finished.peek().is_none() && self.prefetched.is_empty() {
+            return TickReport::default();
         }
+        self.present_all(state, budget)
     }
 
     #[inline(always)]
@@ -88,7 +78,9 @@ impl<S, W> Presenter<S, W> {
             self.prefetch_outcomes();
         }
         let upcoming = self.prefetched.get(PREFETCH_COUNT / 2 - 1);
-        upcoming.and_then(|it| it.task.token()).inspect(|token| token.prefetch_for_drop());
+        if let Some(token) = upcoming.and_then(|outcome| outcome.task.token()) {
+            token.prefetch_for_drop();
+        }
         self.prefetched.pop_front()
     }
 
@@ -101,34 +93,36 @@ impl<S, W> Presenter<S, W> {
     }
 
     fn present_all(&mut self, mut state: Option<&mut S>, budget: Option<Duration>) -> TickReport {
-        let _context = ThreadContext::Callback(self.frontend.admission.pool_id()).enter();
+        let _context = ThreadContext::Callback(self.registry.pool_id).enter();
         let mut budget = budget.map(|duration| {
-            let now = self.frontend.scheduler.clock().now();
+            let now = self.registry.clock.now();
             Budget { duration, ends_at: now.after(duration), callback_started_at: now }
         });
-        let (mut presented_count, mut ended_count, mut panic) = (0, 0, FirstPanic::default());
+        let mut presented_count = 0;
+        let mut ended_count = 0;
+        let mut panic = FirstPanic::default();
         let mut releaser = SlotReleaser::new();
         while let Some(outcome) = self.pop_outcome() {
-            let name_index = outcome.name_index;
+            let kind_index = outcome.task.kind_index;
             presented_count += 1;
             if let Some(task) = self.present_outcome(outcome, state.as_deref_mut(), &mut panic) {
                 self.end_task(task, &mut releaser, &mut panic);
                 ended_count += 1;
             }
             let is_over_budget =
-                budget.as_mut().is_some_and(|it| self.charge_callback(it, name_index, &mut panic));
+                budget.as_mut().is_some_and(|it| self.charge_callback(it, kind_index, &mut panic));
             if is_over_budget || panic.is_set() {
                 break;
             }
         }
-        self.completion.record_tick(presented_count, ended_count);
+        self.registry.completion.record_tick(presented_count, ended_count);
         // The monitor frees the memory of a spike, and publishes the new counts.
         if cfg!(feature = "metrics") || presented_count > SPIKE_RESULT_COUNT {
-            self.supervisor.unpark_by(Time::now().after(MONITOR_INTERVAL));
+            self.registry.supervisor.unpark_by(Time::now().after(MONITOR_INTERVAL));
         }
-        let remaining = self.completion.finished_count();
+        let remaining = self.registry.completion.finished_count();
         if remaining > 0 {
-            self.completion.notify_ready();
+            self.registry.completion.notify_ready();
         }
         panic.resume();
         TickReport { presented: presented_count as usize, remaining: remaining as usize }
@@ -145,7 +139,12 @@ impl<S, W> Presenter<S, W> {
         match state {
             Some(state) if outcome.error.is_none() => {
                 match panic.catch(|| outcome.task.job.present(state)) {
-                    None | Some(TaskState::Completed) => Some(outcome.task),
+                    None | Some(TaskState::Completed) => {
+                        if outcome.is_rejected {
+                            self.registry.counters.count_rejection(outcome.task.kind_index);
+                        }
+                        Some(outcome.task)
+                    }
                     Some(next) => self.continue_task(outcome, next, state, panic),
                 }
             }
@@ -161,7 +160,7 @@ impl<S, W> Presenter<S, W> {
         panic: &mut FirstPanic,
     ) {
         if task.flags.contains(TaskFlags::HOLDS_KEYS) {
-            self.frontend.scheduler.release_keys(task.keys());
+            self.registry.inbox.release_keys(task.keys());
         }
         panic.catch(|| releaser.drop_box(task));
     }
@@ -175,14 +174,14 @@ impl<S, W> Presenter<S, W> {
     ) -> Option<TaskBox<S, W>> {
         // A callback that is bound to another thread waits for that thread's tick.
         if state.is_some() && !self.is_stopped() && !outcome.task.job.can_fail_here() {
-            self.completion.push_completion(outcome);
+            self.registry.completion.push_completion(outcome);
             return None;
         }
         let error = outcome.error.map_or(TaskError::ShutDown, |error| *error);
-        self.frontend.counters.count_failure(&error, outcome.name_index);
+        self.registry.counters.count_failure(&error, outcome.task.kind_index);
         match state {
             Some(state) => drop(panic.catch(|| outcome.task.job.fail(state, error))),
-            None => self.frontend.counters.unpresented.add(1),
+            None => self.registry.counters.unpresented.add(1),
         }
         Some(outcome.task)
     }
@@ -198,19 +197,18 @@ impl<S, W> Presenter<S, W> {
         match next {
             _ if self.is_stopped() => return self.fail_task(outcome, Some(state), panic),
             TaskState::ContinueOnMain => {
-                self.completion
+                self.registry
+                    .completion
                     .push_completion(Outcome { task: outcome.task.move_to_heap(), ..outcome });
             }
-            TaskState::RetryAfter(delay) => {
-                self.frontend.scheduler.resume_task(outcome.task, delay)
-            }
-            _ => self.frontend.scheduler.resume_task(outcome.task, Duration::ZERO),
+            TaskState::RetryAfter(delay) => self.registry.inbox.resume_task(outcome.task, delay),
+            _ => self.registry.inbox.resume_task(outcome.task, Duration::ZERO),
         }
         None
     }
 
     fn is_stopped(&self) -> bool {
-        self.frontend.admission.lifecycle() == Lifecycle::Stopped
+        !self.registry.lifecycle.get_phase().starts_tasks()
     }
 
     /// Records the time of the callback that has just returned, and returns whether the budget is
@@ -219,17 +217,19 @@ impl<S, W> Presenter<S, W> {
     fn charge_callback(
         &mut self,
         budget: &mut Budget,
-        name_index: NameIndex,
+        kind_index: u16,
         panic: &mut FirstPanic,
     ) -> bool {
-        let (now, counters) =
-            (self.frontend.scheduler.clock().now(), self.frontend.counters.names.get(name_index));
+        let now = self.registry.clock.now();
+        let kinds = &self.registry.counters.kinds;
         let started_at = std::mem::replace(&mut budget.callback_started_at, now);
-        counters.record_callback(now.nanos_since(started_at));
+        kinds.get_counters(kind_index).record_callback(now.nanos_since(started_at));
         if now < budget.ends_at {
             return false;
         }
-        let (name, elapsed, duration) = (counters.name(), now.since(started_at), budget.duration);
+        let name = kinds.get_kind(kind_index).name();
+        let elapsed = now.since(started_at);
+        let duration = budget.duration;
         if elapsed > duration && !duration.is_zero() && self.slow_callback_warnings.try_acquire(now)
         {
             let excess = format_args!("{elapsed:.1?}, in a tick budget of {duration:.1?}");

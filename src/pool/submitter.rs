@@ -3,18 +3,19 @@
 //! Inlining is forced only in optimised builds. A debug build would keep every copy of a large task
 //! in one stack frame.
 
-use std::fmt;
+use std::fmt::{self, Debug};
 use std::iter::{self, Chain, Once};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::components::Frontend;
+use super::writer::BatchWriter;
 use crate::error::{AddTaskError, Refusal};
+use crate::registry::{self, Registry};
 use crate::stats::{KeyQueue, Stats, TaskStats, ThreadInfo};
 use crate::task::{
-    Closure, HandleOrigin, Task, TaskFlags, TaskHandle, TaskOptions, Work, attach_handle,
-    fits_inline,
+    Closure, HandleOrigin, RetryPolicy, Task, TaskFlags, TaskHandle, TaskOptions, Work, Worker,
+    attach_handle, fits_inline,
 };
 
 /// The task that [`add_tasks`](Submitter::add_tasks) was refused, followed by the rest.
@@ -40,17 +41,17 @@ pub type Unadded<I> = Chain<Once<<I as IntoIterator>::Item>, <I as IntoIterator>
 /// # anyhow::Ok(())
 /// ```
 pub struct Submitter<S: 'static = (), W: 'static = ()> {
-    frontend: Arc<Frontend<S, W>>,
+    registry: Arc<Registry<S, W>>,
 }
 
 impl<S, W> Submitter<S, W> {
-    pub(super) fn new(frontend: Arc<Frontend<S, W>>) -> Self {
-        Self { frontend }
+    pub(super) fn new(registry: Arc<Registry<S, W>>) -> Self {
+        Self { registry }
     }
 
     #[inline]
-    pub(super) fn frontend(&self) -> &Arc<Frontend<S, W>> {
-        &self.frontend
+    pub(super) fn registry(&self) -> &Arc<Registry<S, W>> {
+        &self.registry
     }
 
     /// See [`ThreadPool::add_task`](crate::ThreadPool::add_task).
@@ -66,7 +67,9 @@ impl<S, W> Submitter<S, W> {
         task: T,
         options: TaskOptions,
     ) -> Result<(), AddTaskError<T>> {
-        self.push_task(task, options).inspect(|()| self.frontend.scheduler.notify_worker())
+        self.push_task(task, options)?;
+        self.registry.workers.notify_worker();
+        Ok(())
     }
 
     /// See [`ThreadPool::batch`](crate::ThreadPool::batch).
@@ -112,7 +115,8 @@ impl<S, W> Submitter<S, W> {
         mut options: TaskOptions,
         timeout: Duration,
     ) -> Result<(), AddTaskError<T>> {
-        let (admission, start) = (&self.frontend.admission, Instant::now());
+        let admission = &self.registry.admission;
+        let start = Instant::now();
         while let Err(refused) =
             self.try_add_task(task, options, TaskFlags::empty(), |task| (task, ()))
         {
@@ -126,7 +130,7 @@ impl<S, W> Submitter<S, W> {
                 return Err(self.refuse_task(reason, task));
             }
         }
-        self.frontend.scheduler.notify_worker();
+        self.registry.workers.notify_worker();
         Ok(())
     }
 
@@ -146,40 +150,71 @@ impl<S, W> Submitter<S, W> {
         task: Closure<F, T>,
         options: TaskOptions,
     ) -> Result<TaskHandle<T>, AddTaskError<Closure<F, T>>> {
-        let origin = match &self.frontend.tick_thread {
-            None => HandleOrigin::Workers(self.frontend.admission.pool_id()),
-            Some(thread) => HandleOrigin::TickThread(*thread.lock()),
-        };
-        let added = self
-            .try_add_task(task, options, TaskFlags::HAS_HANDLE, |task| attach_handle(task, origin));
-        added
-            .inspect(|_| self.frontend.scheduler.notify_worker())
-            .map_err(|(reason, task, _)| self.refuse_task(reason, task))
+        let origin = self.get_handle_origin();
+        self.add_without_tick(task, options, TaskFlags::empty(), |task| attach_handle(task, origin))
+    }
+
+    /// See [`ThreadPool::batch_writer`](crate::ThreadPool::batch_writer).
+    pub fn batch_writer<D, E, F>(
+        &self,
+        policy: RetryPolicy,
+        max_batch_size: usize,
+        store: F,
+    ) -> BatchWriter<D, E>
+    where
+        D: Send + 'static,
+        E: Debug + Send + 'static,
+        F: Fn(&mut Worker<W>, &[D]) -> Result<(), E> + Send + Sync + 'static,
+    {
+        BatchWriter::new(self.clone(), policy, max_batch_size, store)
     }
 
     /// See [`ThreadPool::stats`](crate::ThreadPool::stats).
     pub fn stats(&self) -> Stats {
-        self.frontend.inspector.get_stats()
+        registry::get_stats(&self.registry)
     }
 
     /// See [`ThreadPool::stats_by_name`](crate::ThreadPool::stats_by_name).
     pub fn stats_by_name(&self) -> Vec<TaskStats> {
-        self.frontend.inspector.get_stats_by_name()
+        self.registry.counters.kinds.names().get_stats()
     }
 
     /// See [`ThreadPool::longest_key_queues`](crate::ThreadPool::longest_key_queues).
     pub fn longest_key_queues(&self, count: usize) -> Vec<KeyQueue> {
-        self.frontend.scheduler.get_key_queues(count)
+        self.registry.scheduler.get_key_queues(count)
     }
 
     /// See [`ThreadPool::threads`](crate::ThreadPool::threads).
     pub fn threads(&self) -> Vec<ThreadInfo> {
-        self.frontend.scheduler.get_threads()
+        registry::get_threads(&self.registry)
     }
 
     /// See [`ThreadPool::now`](crate::ThreadPool::now).
     pub fn now(&self) -> Instant {
-        self.frontend.scheduler.clock().now().to_instant()
+        self.registry.clock.now().to_instant()
+    }
+
+    #[inline]
+    pub(super) fn get_handle_origin(&self) -> HandleOrigin {
+        match &self.registry.inline_thread {
+            None => HandleOrigin::Workers(self.registry.pool_id),
+            Some(thread) => HandleOrigin::TickThread(*thread.lock()),
+        }
+    }
+
+    /// As [`try_add_task`](Self::try_add_task), for a task that ends on its worker.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn add_without_tick<I, T: Task<S, W>, R>(
+        &self,
+        input: I,
+        options: TaskOptions,
+        flags: TaskFlags,
+        prepare: impl FnOnce(I) -> (T, R),
+    ) -> Result<R, AddTaskError<I>> {
+        let added = self.try_add_task(input, options, flags | TaskFlags::ENDS_ON_WORKER, prepare);
+        let output = added.map_err(|(reason, input, _)| self.refuse_task(reason, input))?;
+        self.registry.workers.notify_worker();
+        Ok(output)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -204,25 +239,19 @@ impl<S, W> Submitter<S, W> {
     ) -> Result<R, (Refusal, I, TaskOptions)> {
         // Nothing here unwinds. Without a destructor to call in that case, the compiler keeps the
         // options in registers, and a task takes half as long to add.
-        let (options, input, scheduler) =
-            (ManuallyDrop::new(options), ManuallyDrop::new(input), &self.frontend.scheduler);
+        let options = ManuallyDrop::new(options);
+        let input = ManuallyDrop::new(input);
+        let Registry { admission, inbox, clock, .. } = &*self.registry;
         let delay = options.get_delay();
-        let due = (!delay.is_zero()).then(|| scheduler.clock().now().after(delay));
-        match self.frontend.admission.try_admit(due) {
+        let due = (!delay.is_zero()).then(|| clock.now().after(delay));
+        match admission.try_admit(due) {
             Ok(task_number) => {
                 let (task, output) = prepare(ManuallyDrop::into_inner(input));
-                match const { fits_inline::<T>() } {
-                    true => scheduler.push_task(
-                        ManuallyDrop::new(task),
-                        options,
-                        flags,
-                        task_number,
-                        due,
-                    ),
-                    false => {
-                        let boxed = ManuallyDrop::new(Box::new(task));
-                        scheduler.push_task(boxed, options, flags, task_number, due);
-                    }
+                if const { fits_inline::<T>() } {
+                    inbox.push_task(ManuallyDrop::new(task), options, flags, task_number, due);
+                } else {
+                    let boxed = ManuallyDrop::new(Box::new(task));
+                    inbox.push_task(boxed, options, flags, task_number, due);
                 }
                 Ok(output)
             }
@@ -234,20 +263,20 @@ impl<S, W> Submitter<S, W> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn refuse_task<T>(&self, reason: Refusal, task: T) -> AddTaskError<T> {
-        self.frontend.counters.refused.add(1);
+        self.registry.counters.refused.add(1);
         AddTaskError::new(reason, task)
     }
 }
 
 impl<S, W> Clone for Submitter<S, W> {
     fn clone(&self) -> Self {
-        Self { frontend: self.frontend.clone() }
+        Self { registry: self.registry.clone() }
     }
 }
 
 impl<S, W> fmt::Debug for Submitter<S, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Submitter").field(&self.frontend.settings.get_config().thread_name).finish()
+        f.debug_tuple("Submitter").field(&self.registry.settings.get_config().thread_name).finish()
     }
 }
 
@@ -281,7 +310,7 @@ impl<S, W> TaskBatch<'_, S, W> {
 impl<S, W> Drop for TaskBatch<'_, S, W> {
     fn drop(&mut self) {
         if !self.is_empty {
-            self.submitter.frontend.scheduler.notify_worker();
+            self.submitter.registry.workers.notify_worker();
         }
     }
 }

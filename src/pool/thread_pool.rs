@@ -1,26 +1,26 @@
 //! The pool's public interface.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 
-use super::components::Components;
-use super::engine::{Engine, Mode};
-use super::lifecycle::PoolDriver;
+use super::driver::PoolDriver;
+use super::engine::Mode;
 use super::presenter::TickReport;
 use super::submitter::{Submitter, TaskBatch, Unadded};
+use super::writer::BatchWriter;
 use crate::clock::ManualClock;
-use crate::completion::{Completion, ReadyHooks};
+use crate::completion::ReadyHooks;
 use crate::config::{Config, ConfigError};
 use crate::error::{AddTaskError, StartError};
-use crate::shutdown::{Member, ShutdownReport, Stoppable, shutdown_all};
+use crate::lifecycle::{Member, ShutdownReport, ShutdownTimeout, Stoppable, shutdown_all};
+use crate::registry::{self, Registry};
 use crate::stats::{KeyQueue, Stats, TaskStats, ThreadInfo};
-use crate::supervisor::apply_limits;
-use crate::task::{Closure, Task, TaskHandle, TaskOptions, Work};
-use crate::worker::{InlineWorker, ResourceFactory, WorkerEnvironment};
+use crate::task::{Closure, RetryPolicy, Task, TaskHandle, TaskOptions, Work, Worker};
+use crate::worker::{InlineWorker, ResourceFactory};
 
 /// An elastic thread pool whose results come back to the thread that calls [`tick`](Self::tick).
 ///
@@ -36,8 +36,6 @@ pub struct ThreadPool<S: 'static = (), W: 'static = ()> {
     /// The mutex makes the pool `Sync`. It is never locked, since every use has `&mut self`.
     driver: Mutex<PoolDriver<S, W>>,
     submitter: Submitter<S, W>,
-    environment: Arc<WorkerEnvironment<S, W>>,
-    completion: Arc<Completion<S, W>>,
     hooks: Arc<ReadyHooks>,
 }
 
@@ -90,7 +88,7 @@ impl<S, W> ThreadPool<S, W> {
     /// runs on the worker, and the resource is dropped there, so it need not be `Send`.
     ///
     /// This waits for the first workers' resources, and fails if the factory does. A later failure
-    /// is logged and tried again after 10 ms, doubling up to 2 s, while tasks wait. A resource is
+    /// is logged and tried again after up to 10 ms, doubling up to 2 s, while tasks wait. A resource is
     /// built anew after a panic, and after
     /// [`Worker::rebuild_resource`](crate::Worker::rebuild_resource).
     ///
@@ -136,16 +134,14 @@ impl<S, W> ThreadPool<S, W> {
         mode: Mode,
     ) -> Result<Self, StartError<E>> {
         config.validate()?;
-        let (factory, core_count) = (ResourceFactory::new(factory), crate::sys::count_cores());
-        let components = Components::new(config, factory, mode.get_clock(), core_count);
-        let engine = Engine::start_engine(&components, &mode, core_count)?;
-        Ok(Self {
-            submitter: Submitter::new(components.frontend.clone()),
-            environment: components.environment.clone(),
-            completion: components.completion.clone(),
-            hooks: components.hooks.clone(),
-            driver: PoolDriver::new(components, engine).into(),
-        })
+        let hooks = Arc::default();
+        let driver = PoolDriver::start_pool(config, ResourceFactory::new(factory), &mode, &hooks)?;
+        let submitter = Submitter::new(driver.registry().clone());
+        Ok(Self { driver: driver.into(), submitter, hooks })
+    }
+
+    pub(super) fn registry(&self) -> &Arc<Registry<S, W>> {
+        self.submitter.registry()
     }
 
     /// Queues `task` for a worker, or returns it if the pool is full or shut down. It never
@@ -225,6 +221,25 @@ impl<S, W> ThreadPool<S, W> {
         self.submitter.spawn_with(task, options)
     }
 
+    /// Makes a [`BatchWriter`], which passes up to `max_batch_size` writes at a time to `store`. One
+    /// call must be one transaction: if it returns an error, none of its writes counts as stored.
+    ///
+    /// # Panics
+    /// If `max_batch_size` is 0.
+    pub fn batch_writer<D, E, F>(
+        &self,
+        policy: RetryPolicy,
+        max_batch_size: usize,
+        store: F,
+    ) -> BatchWriter<D, E>
+    where
+        D: Send + 'static,
+        E: Debug + Send + 'static,
+        F: Fn(&mut Worker<W>, &[D]) -> Result<(), E> + Send + Sync + 'static,
+    {
+        self.submitter.batch_writer(policy, max_batch_size, store)
+    }
+
     /// A way to add tasks from other threads, from tasks and from callbacks.
     pub fn submitter(&self) -> Submitter<S, W> {
         self.submitter.clone()
@@ -250,18 +265,23 @@ impl<S, W> ThreadPool<S, W> {
     /// Refuses outside work, and keeps running and presenting until every accepted task has ended
     /// or `timeout` has passed. Tasks added by this pool's own tasks and callbacks are still
     /// accepted, also past `max_pending`, unless their delay ends after the deadline. The CPU limit is
-    /// lifted. [`shutdown_all`] stops several pools together.
+    /// lifted, unless another thread is still ticking. A [`ShutdownTimeout`] adds a grace period, and
+    /// [`shutdown_all`] stops several pools together.
     ///
     /// At the deadline, finished results are presented once, every other task that is not running
     /// fails with [`ShutDown`](crate::TaskError::ShutDown), and the running ones are reported and
     /// left behind.
     ///
-    /// A key's writes have no gap: if the shutdown fails a task between two of its attempts, every
-    /// later task of that key fails too, in order.
+    /// A key's writes have no gap: if the shutdown fails a write, or a task between two of its
+    /// attempts, every later task of that key fails too, in order.
     ///
     /// # Panics
     /// If a callback panics, the shutdown is completed first and the panic then resumes.
-    pub fn shutdown(&mut self, state: &mut S, timeout: Duration) -> ShutdownReport {
+    pub fn shutdown(
+        &mut self,
+        state: &mut S,
+        timeout: impl Into<ShutdownTimeout>,
+    ) -> ShutdownReport {
         shutdown_all(state, timeout, &mut [self])
     }
 
@@ -279,7 +299,7 @@ impl<S, W> ThreadPool<S, W> {
     /// # anyhow::Ok(())
     /// ```
     pub fn ready(&self) -> Receiver<()> {
-        let receiver = self.completion.signal().get_receiver();
+        let receiver = self.registry().completion.signal().get_receiver();
         self.add_listener();
         receiver
     }
@@ -306,9 +326,9 @@ impl<S, W> ThreadPool<S, W> {
     }
 
     fn add_listener(&self) {
-        self.completion.signal().add_listener();
-        if self.completion.finished_count() > 0 {
-            self.completion.notify_ready();
+        self.registry().completion.signal().add_listener();
+        if self.registry().completion.finished_count() > 0 {
+            self.registry().completion.notify_ready();
         }
     }
 
@@ -329,16 +349,13 @@ impl<S, W> ThreadPool<S, W> {
     /// ```
     pub fn reconfigure(&self, config: Config) -> Result<(), ConfigError> {
         config.validate()?;
-        self.submitter.frontend().admission.set_max_pending(config.max_pending);
-        apply_limits(&self.environment, &config);
-        self.environment.settings.set_config(config);
-        self.environment.supervisor.unpark();
+        registry::apply_config(self.registry(), config);
         Ok(())
     }
 
     /// The settings in force.
     pub fn config(&self) -> Config {
-        Config::clone(&self.environment.settings.get_config())
+        Config::clone(&self.registry().settings.get_config())
     }
 
     /// The pool's statistics. It never waits for a worker.
@@ -351,13 +368,13 @@ impl<S, W> ThreadPool<S, W> {
         self.submitter.stats_by_name()
     }
 
-    /// The `count` keys with the most waiting tasks, the longest queue first. It holds the
-    /// scheduler's lock while it scans the keys that have a queue.
+    /// The `count` keys with the most waiting tasks, the longest queue first. It scans every
+    /// held key, and takes the scheduler's lock for a small part of them at a time.
     pub fn longest_key_queues(&self, count: usize) -> Vec<KeyQueue> {
         self.submitter.longest_key_queues(count)
     }
 
-    /// What each worker is doing. Unlike `stats`, this briefly takes the scheduler's lock.
+    /// What each worker is doing. Unlike `stats`, this briefly takes a lock of each worker.
     ///
     /// ```
     /// # let pool = tickpool::ThreadPool::<()>::new(Default::default())?;
@@ -381,8 +398,9 @@ impl<S, W> ThreadPool<S, W> {
     /// # Panics
     /// If the pool runs on the real clock.
     pub fn advance(&self, time: Duration) {
-        let clock = self.environment.scheduler.clock().as_manual();
-        clock.expect("only a deterministic pool's clock can be advanced").advance(time);
+        let clock = &self.registry().clock;
+        assert!(clock.is_simulated(), "only a deterministic pool's clock can be advanced");
+        clock.advance_to(clock.now().after(time));
     }
 
     /// The first half of a [`deterministic`](ThreadPool::deterministic) pool's tick: runs the tasks
@@ -419,12 +437,12 @@ impl<S, W> ThreadPool<S, W> {
     /// [`release_workers`](Self::release_workers), not even in a shutdown. Tokens, deadlines and
     /// replacement still take effect.
     pub fn hold_workers(&mut self) {
-        self.get_inline_worker().set_held(true);
+        self.get_inline_worker().hold_tasks();
     }
 
     /// Ends [`hold_workers`](Self::hold_workers).
     pub fn release_workers(&mut self) {
-        self.get_inline_worker().set_held(false);
+        self.get_inline_worker().release_tasks();
     }
 
     /// Makes this deterministic pool simulate `max_create` workers. Each claims a task under the
@@ -437,11 +455,6 @@ impl<S, W> ThreadPool<S, W> {
     /// For a pool with threads it is the same as [`tick`](Self::tick).
     pub fn present_results(&mut self, state: &mut S) -> TickReport {
         self.driver.get_mut().present_results(state)
-    }
-
-    #[cfg(all(test, not(tickpool_loom)))]
-    pub(super) fn environment(&self) -> &WorkerEnvironment<S, W> {
-        &self.environment
     }
 
     fn get_inline_worker(&mut self) -> &mut InlineWorker<S, W> {

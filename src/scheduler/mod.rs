@@ -1,29 +1,21 @@
-//! Decides which task may start: priorities, keys, groups, timers, cancellation and the CPU limit.
+//! Decides which task may start.
 //!
-//! Every task enters through a slot of the buffered queue, and everything else through `commands`.
-//! Both are lock-free. Workers and the supervisor take one mutex, under which the `dispatcher`
-//! claims a task from the `inbox`. A task that can start runs in its slot. The `router` puts any
-//! other in the one queue of `waiting` for whatever it lacks.
+//! - `inbox` is the lock-free way in, for new tasks and for commands.
+//! - `lock` is the one mutex, and what follows its release. Workers and the supervisor take it.
+//! - `state` is what the mutex guards, and the steps that a task takes through it.
+//! - `waiting` holds each task that cannot start in the one queue for what it lacks. A new reason
+//!   for a task to wait is a `Wait` there, and a check in `state/routing.rs`.
 
-mod cancellation;
-mod commands;
-mod cpu_gate;
-mod dispatcher;
-mod groups;
+mod effects;
 mod inbox;
-mod keys;
-mod kinds;
-mod locked;
-mod nodes;
-mod outcomes;
-mod permit_queues;
-mod priority_queue;
-mod router;
-mod runs;
-mod shutdown_rules;
+mod lock;
+mod run;
+mod sharded_map;
+mod state;
 mod timestamps;
 mod waiting;
 
-pub(crate) use dispatcher::{Run, RunReport, Runner};
-pub(crate) use locked::{Scheduler, SchedulerLimits, SchedulerParts};
-pub(crate) use runs::SlowRuns;
+pub(crate) use inbox::{Inbox, InboxSender};
+pub(crate) use lock::Scheduler;
+pub(crate) use run::{Claimant, FinishedWork, Intake, Run, RunReport};
+pub(crate) use state::SchedulerLimits;

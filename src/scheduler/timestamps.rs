@@ -22,9 +22,10 @@ impl TimestampCache {
     /// `task_number` counts the pool's accepted tasks.
     #[inline(always)]
     pub(super) fn get_timestamp(&self, task_number: u64, clock: &Clock) -> Time {
-        match task_number < self.next_reading.get() {
-            true => Time::from_nanos(self.nanos.get()),
-            false => self.read_clock(task_number, clock),
+        if task_number < self.next_reading.get() {
+            Time::from_nanos(self.nanos.get())
+        } else {
+            self.read_clock(task_number, clock)
         }
     }
 
@@ -32,10 +33,9 @@ impl TimestampCache {
     fn read_clock(&self, task_number: u64, clock: &Clock) -> Time {
         let now = clock.now();
         let is_dense = now.as_nanos().saturating_sub(self.nanos.get()) < MAX_DENSE_GAP_NANOS;
-        let stride = match is_dense && clock.as_manual().is_none() {
-            true => (2 * self.stride.get()).clamp(1, MAX_STRIDE),
-            false => 1,
-        };
+        // Simulated time can jump between two tasks, and is cheap to read.
+        let can_share = is_dense && !clock.is_simulated();
+        let stride = if can_share { (2 * self.stride.get()).clamp(1, MAX_STRIDE) } else { 1 };
         self.stride.set(stride);
         self.nanos.set(now.as_nanos());
         self.next_reading.set(task_number + stride);

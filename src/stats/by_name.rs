@@ -2,17 +2,23 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
 use super::histogram::{Histogram, Percentiles};
+use super::intern_table::InternTable;
+use super::throttle::Throttle;
+use crate::clock::Time;
 use crate::sync::{CachePadded, Counter};
-use crate::task::TaskError;
 
 /// Each name takes about 3 KiB, and is a label value in `metrics`.
 const MAX_NAME_COUNT: usize = 256;
-pub(crate) const OVERFLOW_NAME: &str = "(other)";
+pub(super) const OVERFLOW_NAME: &str = "(other)";
 
 /// What the tasks of one name have cost, from [`stats_by_name`](crate::ThreadPool::stats_by_name).
 /// Counts and times cover the pool's whole life, and every run is measured.
@@ -32,12 +38,20 @@ pub(crate) const OVERFLOW_NAME: &str = "(other)";
 pub struct TaskStats {
     /// The [`Task::name`](crate::Task::name). Names after the first 256 share the row `(other)`.
     pub name: &'static str,
-    /// Calls to `process` that have returned or panicked. Each attempt of a retry is one.
+    /// Calls to `process` that have returned or panicked. Each attempt of a retry is one, and so is
+    /// each batch of a [`BatchWriter`](crate::BatchWriter).
     pub run_count: u64,
-    /// Attempts of a [`task_with_retry`](crate::task_with_retry) that failed and asked for another.
+    /// Attempts that failed and asked for another.
     pub retry_count: u64,
-    /// Tasks that ended with a [`TaskError`] other than `Superseded`.
+    /// Tasks that count in [`Stats::failed`](crate::Stats::failed).
     pub failure_count: u64,
+    /// The `Debug` text of the last error that an attempt returned, on one line and cut to about 400
+    /// bytes.
+    pub last_error: Option<String>,
+    /// The writes in all batches of a `BatchWriter`. Divide it by `run_count` for the mean batch size.
+    pub write_count: u64,
+    /// The most writes in one batch.
+    pub max_batch_size: u64,
     /// Tasks that a later one replaced.
     pub superseded_count: u64,
     /// The time spent in `process`.
@@ -46,7 +60,7 @@ pub struct TaskStats {
     /// The longest single `process`.
     #[serde(with = "crate::seconds")]
     pub max_run_time: Duration,
-    /// How long `process` took. Samples count half as much after each 30 s of work.
+    /// How long `process`, or a batch's commit, took. Samples count half as much after each 30 s of work.
     pub run_time: Percentiles,
     /// From when a task was added, or its delay ended, until it started.
     pub queue_wait: Percentiles,
@@ -96,25 +110,37 @@ impl fmt::Display for TaskStats {
         ];
         times.iter().try_for_each(|time| write!(f, "{time:>9.1?} "))?;
         // Escaped, so that a line break in a name cannot pass for another row.
-        write!(f, " {}", self.name.escape_debug())
+        write!(f, " {}", self.name.escape_debug())?;
+        if self.write_count > 0 {
+            let mean_size = self.write_count as f64 / self.run_count.max(1) as f64;
+            write!(f, " | batch size mean {mean_size:.1} max {}", self.max_batch_size)?;
+        }
+        if let Some(error) = &self.last_error {
+            write!(f, " | last error: {error}")?;
+        }
+        Ok(())
     }
 }
 
-/// An index into a [`NameTable`].
-#[derive(Clone, Copy, Default)]
-pub(crate) struct NameIndex(u16);
-
-/// Only the holder of the scheduler's lock records runs, and only the tick records callbacks.
+/// Workers record runs, and only the tick records callbacks.
 #[derive(Default)]
 pub(crate) struct NameCounters {
     name: &'static str,
-    run_count: Counter,
-    retry_count: Counter,
-    total_run_nanos: Counter,
-    max_run_nanos: Counter,
+    runs: CachePadded<RunCounters>,
     run_time: Histogram,
     queue_wait: Histogram,
     ending: CachePadded<EndingCounters>,
+    last_error: ArcSwapOption<String>,
+    error_warnings: Throttle,
+}
+
+#[derive(Default)]
+struct RunCounters {
+    run_count: Counter,
+    retry_count: Counter,
+    total_nanos: Counter,
+    write_count: Counter,
+    max_batch_size: Counter,
 }
 
 #[derive(Default)]
@@ -126,18 +152,35 @@ struct EndingCounters {
 }
 
 impl NameCounters {
-    pub(crate) fn name(&self) -> &'static str {
-        self.name
+    #[inline]
+    pub(crate) fn record_wait(&self, wait_nanos: u64) {
+        self.queue_wait.record(wait_nanos);
     }
 
     #[inline]
-    pub(crate) fn record_run(&self, wait_nanos: u64, run_nanos: u64, is_retried: bool) {
-        self.queue_wait.record(wait_nanos);
+    pub(crate) fn record_run(&self, run_nanos: u64) {
         self.run_time.record(run_nanos);
-        self.total_run_nanos.add_exclusive(run_nanos);
-        self.max_run_nanos.raise_to(run_nanos);
-        self.retry_count.add_exclusive(is_retried.into());
-        self.run_count.add_exclusive(1);
+        self.runs.total_nanos.add(run_nanos);
+        self.runs.run_count.add(1);
+    }
+
+    pub(crate) fn record_batch(&self, write_count: usize) {
+        self.runs.write_count.add(write_count as u64);
+        self.runs.max_batch_size.raise_to(write_count as u64);
+    }
+
+    /// Returns how many retries there have been.
+    pub(crate) fn count_retry(&self) -> u64 {
+        self.runs.retry_count.add(1);
+        self.runs.retry_count.get()
+    }
+
+    pub(crate) fn set_last_error(&self, text: Arc<String>) {
+        self.last_error.store(Some(text));
+    }
+
+    pub(crate) fn is_error_warning_due(&self, now: Time) -> bool {
+        self.error_warnings.try_acquire(now)
     }
 
     #[inline]
@@ -146,23 +189,27 @@ impl NameCounters {
         self.ending.max_callback_nanos.raise_to(nanos);
     }
 
-    pub(super) fn count_failure(&self, error: &TaskError) {
-        match error {
-            TaskError::Superseded => self.ending.superseded_count.add(1),
-            _ => self.ending.failure_count.add(1),
-        }
+    pub(super) fn count_failure(&self) {
+        self.ending.failure_count.add(1);
+    }
+
+    pub(super) fn count_superseded(&self) {
+        self.ending.superseded_count.add(1);
     }
 
     fn get_stats(&self) -> TaskStats {
         let get_time = |nanos: &Counter| Duration::from_nanos(nanos.get());
         TaskStats {
             name: self.name,
-            run_count: self.run_count.get(),
-            retry_count: self.retry_count.get(),
+            run_count: self.runs.run_count.get(),
+            retry_count: self.runs.retry_count.get(),
             failure_count: self.ending.failure_count.get(),
+            last_error: self.last_error.load().as_deref().cloned(),
+            write_count: self.runs.write_count.get(),
+            max_batch_size: self.runs.max_batch_size.get(),
             superseded_count: self.ending.superseded_count.get(),
-            total_run_time: get_time(&self.total_run_nanos),
-            max_run_time: get_time(&self.max_run_nanos),
+            total_run_time: get_time(&self.runs.total_nanos),
+            max_run_time: self.run_time.get_max(),
             run_time: Histogram::get_percentiles([&self.run_time]),
             queue_wait: Histogram::get_percentiles([&self.queue_wait]),
             total_callback_time: get_time(&self.ending.total_callback_nanos),
@@ -171,53 +218,50 @@ impl NameCounters {
     }
 }
 
-/// Append-only, and readable without a lock.
-#[derive(Default)]
-pub(crate) struct NameTable(boxcar::Vec<Box<NameCounters>>);
+pub(crate) struct NameTable(InternTable<Arc<NameCounters>>);
+
+impl Default for NameTable {
+    fn default() -> Self {
+        Self(InternTable::new(MAX_NAME_COUNT))
+    }
+}
 
 impl NameTable {
-    #[inline]
-    pub(crate) fn get(&self, index: NameIndex) -> &NameCounters {
-        &self.0[usize::from(index.0)]
+    pub(super) fn intern_name(&self, name: &'static str) -> &Arc<NameCounters> {
+        let can_add = || !self.0.is_full() || name == OVERFLOW_NAME;
+        let make_row =
+            || can_add().then(|| Arc::new(NameCounters { name, ..NameCounters::default() }));
+        match self.0.intern(FxBuildHasher.hash_one(name), |row| row.name == name, make_row) {
+            Some(index) => self.0.get(index),
+            None => self.get_overflow_row(),
+        }
     }
 
-    fn iter(&self) -> impl Iterator<Item = &NameCounters> {
-        self.0.iter().map(|(_, counters)| &**counters)
-    }
-
-    /// Finds or adds `name`. Only the holder of the scheduler's lock calls it.
-    pub(crate) fn intern_name(&self, name: &'static str) -> NameIndex {
-        let index = self.iter().position(|counters| counters.name == name).unwrap_or_else(|| {
-            let name = match self.0.count() {
-                ..MAX_NAME_COUNT => name,
-                MAX_NAME_COUNT => OVERFLOW_NAME,
-                _ => return MAX_NAME_COUNT,
-            };
-            self.0.push(Box::new(NameCounters { name, ..NameCounters::default() }))
-        });
-        NameIndex(index as u16)
+    #[cold]
+    pub(super) fn get_overflow_row(&self) -> &Arc<NameCounters> {
+        self.intern_name(OVERFLOW_NAME)
     }
 
     /// The costliest name first.
     pub(crate) fn get_stats(&self) -> Vec<TaskStats> {
-        let mut rows: Vec<_> = self.iter().map(NameCounters::get_stats).collect();
+        let mut rows: Vec<_> = self.0.list_entries().iter().map(|row| row.get_stats()).collect();
         rows.sort_by_key(|row| Reverse(row.total_run_time + row.total_callback_time));
         rows
     }
 
     /// The queue wait and the run time of all names together.
     pub(crate) fn get_percentiles(&self) -> (Percentiles, Percentiles) {
+        let rows = self.0.list_entries();
         (
-            Histogram::get_percentiles(self.iter().map(|counters| &counters.queue_wait)),
-            Histogram::get_percentiles(self.iter().map(|counters| &counters.run_time)),
+            Histogram::get_percentiles(rows.iter().map(|row| &row.queue_wait)),
+            Histogram::get_percentiles(rows.iter().map(|row| &row.run_time)),
         )
     }
 
-    /// Only the holder of the scheduler's lock calls it.
     pub(crate) fn decay_histograms(&self) {
-        for counters in self.iter() {
-            counters.queue_wait.decay();
-            counters.run_time.decay();
+        for row in self.0.list_entries() {
+            row.queue_wait.decay();
+            row.run_time.decay();
         }
     }
 }

@@ -35,6 +35,7 @@ struct TickCounts {
 const GAUGES: &[(&str, Unit, &str)] = &[
     ("tickpool_all_threads", Unit::Count, "Worker threads"),
     ("tickpool_busy_threads", Unit::Count, "Workers that are running a task"),
+    ("tickpool_failing_factories", Unit::Count, "Pools whose resource factory last failed"),
     ("tickpool_starting_threads", Unit::Count, "Workers that are building their resource"),
     ("tickpool_buffered_tasks", Unit::Count, "Tasks that wait for a worker or the CPU limit"),
     ("tickpool_held_tasks", Unit::Count, "Tasks that wait for a key, a delay or a group"),
@@ -60,6 +61,9 @@ const COUNTERS: &[(&str, Unit, &str)] = &[
     ("tickpool_threads_started_total", Unit::Count, "Worker threads created"),
     ("tickpool_threads_retired_total", Unit::Count, "Worker threads that have ended"),
     ("tickpool_task_runs_total", Unit::Count, "Runs of a task, by name"),
+    ("tickpool_superseded_total", Unit::Count, "Tasks that a later snapshot replaced"),
+    ("tickpool_factory_failures_total", Unit::Count, "Failed calls of the resource factory"),
+    ("tickpool_task_writes_total", Unit::Count, "Writes in the batches of a BatchWriter, by name"),
     ("tickpool_task_retries_total", Unit::Count, "Attempts that asked for a retry, by name"),
     ("tickpool_task_failures_total", Unit::Count, "Tasks that ended with an error, by name"),
     ("tickpool_task_run_microseconds_total", Unit::Microseconds, "Time on workers, by name"),
@@ -130,6 +134,7 @@ impl PoolMetrics {
         for (key, value) in [
             (plain("tickpool_all_threads"), stats.all_threads),
             (plain("tickpool_busy_threads"), stats.busy_threads),
+            (plain("tickpool_failing_factories"), stats.is_factory_failing.into()),
             (plain("tickpool_starting_threads"), stats.starting_threads),
             (plain("tickpool_buffered_tasks"), stats.buffered_tasks),
             (plain("tickpool_held_tasks"), stats.held_tasks),
@@ -153,7 +158,9 @@ impl PoolMetrics {
             (by_cause("tickpool_failed_total", "cancelled"), stats.cancelled),
             (by_cause("tickpool_failed_total", "deadline_expired"), stats.deadline_expired),
             (by_cause("tickpool_failed_total", "shut_down"), stats.shut_down),
-            (by_cause("tickpool_failed_total", "superseded"), stats.superseded),
+            (by_cause("tickpool_failed_total", "rejected"), stats.rejected),
+            (plain("tickpool_superseded_total"), stats.superseded),
+            (plain("tickpool_factory_failures_total"), stats.factory_failures),
         ] {
             self.set_total(key, value);
         }
@@ -167,6 +174,7 @@ impl PoolMetrics {
         let task = Some(("task", row.name));
         for (name, value) in [
             ("tickpool_task_runs_total", row.run_count),
+            ("tickpool_task_writes_total", row.write_count),
             ("tickpool_task_retries_total", row.retry_count),
             ("tickpool_task_failures_total", row.failure_count),
             ("tickpool_task_run_microseconds_total", row.total_run_time.as_micros() as u64),

@@ -41,6 +41,8 @@ pub struct Stats {
     pub busy_threads: usize,
     /// Workers that are starting, or building their resource.
     pub starting_threads: usize,
+    /// Whether the last call of the resource factory failed.
+    pub is_factory_failing: bool,
     /// Runnable tasks that wait for a worker or for the CPU limit.
     pub buffered_tasks: usize,
     /// Tasks that wait for a key, a delay or a group.
@@ -63,8 +65,10 @@ pub struct Stats {
     pub accepted: u64,
     /// Tasks returned to their caller because the pool was full or shut down.
     pub refused: u64,
-    /// Tasks that ended with a result.
+    /// Tasks that ended with a result, unless they count as `rejected`.
     pub completed: u64,
+    /// Tasks and writes with a retry policy whose last attempt returned an error.
+    pub rejected: u64,
     /// Tasks that ended with [`TaskError::Panicked`].
     pub panicked: u64,
     /// Tasks that ended with [`TaskError::Cancelled`].
@@ -79,6 +83,8 @@ pub struct Stats {
     pub threads_started: u64,
     /// Worker threads that have ended.
     pub threads_retired: u64,
+    /// Calls of the resource factory that returned an error or panicked.
+    pub factory_failures: u64,
 
     /// The most workers there have been.
     pub peak_threads: usize,
@@ -104,7 +110,7 @@ pub struct WaitingCounts {
     pub worker: usize,
     /// An earlier task holds one of their keys.
     pub key: usize,
-    /// Their delay or retry back-off has not ended.
+    /// Their delay, their retry back-off or that of their `BatchWriter` has not ended.
     pub delay: usize,
     /// Their [`TaskGroup`](crate::TaskGroup) is at its limit.
     pub group: usize,
@@ -137,9 +143,10 @@ impl Stats {
         self.buffered_tasks > BUSY_BACKLOG
     }
 
-    /// Tasks that ended with any [`TaskError`].
+    /// Tasks whose work was not done: the `rejected` ones, and those that ended with any
+    /// [`TaskError`] except `Superseded`.
     pub fn failed(&self) -> u64 {
-        self.panicked + self.cancelled + self.deadline_expired + self.shut_down + self.superseded
+        self.rejected + self.panicked + self.cancelled + self.deadline_expired + self.shut_down
     }
 }
 
@@ -174,6 +181,9 @@ impl fmt::Display for Stats {
         }
         if self.starting_threads > 0 {
             write!(f, " | {} threads starting", self.starting_threads)?;
+        }
+        if self.is_factory_failing {
+            write!(f, " | resource factory failing, {} times so far", self.factory_failures)?;
         }
         Ok(())
     }

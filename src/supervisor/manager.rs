@@ -12,12 +12,12 @@ use log::Level;
 
 use crate::clock::Time;
 use crate::config::Config;
-use crate::threads::{BackgroundThread, ThreadExitHook, ThreadLists, WorkerHandle, spawn_thread};
+use crate::registry::Registry;
+use crate::task::BackOff;
+use crate::threads::{ThreadExitHook, ThreadLists, WorkerHandle, spawn_thread};
 use crate::unwind;
-use crate::worker::{BuildFailure, WorkerEnvironment};
+use crate::worker::{BuildFailure, FACTORY_RETRY_POLICY, ResourceFactory, run_worker};
 
-const FIRST_BACK_OFF: Duration = Duration::from_millis(10);
-const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 /// How long growth waits for workers that are still building their resources.
 const STARTUP_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -27,41 +27,34 @@ enum WorkerEvent {
 }
 
 pub(crate) struct WorkerManager<S: 'static, W: 'static> {
-    environment: Arc<WorkerEnvironment<S, W>>,
-    background: Arc<BackgroundThread>,
+    registry: Arc<Registry<S, W>>,
+    factory: Arc<ResourceFactory<W>>,
     config: Arc<Config>,
     /// The settings with which threads are started. They lag behind `config` while the system
     /// refuses a thread with the new ones.
     thread_config: Arc<Config>,
-    is_stopped: bool,
     /// By worker index.
     threads: HashMap<usize, JoinHandle<()>>,
     events: (Sender<WorkerEvent>, Receiver<WorkerEvent>),
-    /// Attempts in a row that produced no working thread.
-    failure_count: u32,
+    /// For attempts that produced no working thread.
+    back_off: BackOff,
     is_thread_refused: bool,
-    retry_at: Time,
     is_backing_off: bool,
     last_start: Time,
 }
 
 impl<S, W> WorkerManager<S, W> {
-    pub(crate) fn new(
-        environment: Arc<WorkerEnvironment<S, W>>,
-        background: Arc<BackgroundThread>,
-    ) -> Self {
-        let config = environment.settings.get_config();
+    pub(crate) fn new(registry: Arc<Registry<S, W>>, factory: Arc<ResourceFactory<W>>) -> Self {
+        let config = registry.settings.get_config();
         Self {
-            environment,
-            background,
+            registry,
+            factory,
             thread_config: config.clone(),
             config,
-            is_stopped: false,
             threads: HashMap::new(),
             events: crossbeam_channel::unbounded(),
-            failure_count: 0,
+            back_off: BackOff::new(FACTORY_RETRY_POLICY),
             is_thread_refused: false,
-            retry_at: Time::ZERO,
             is_backing_off: false,
             last_start: Time::ZERO,
         }
@@ -73,7 +66,7 @@ impl<S, W> WorkerManager<S, W> {
 
     /// Whether no worker exists, and the last attempt to start one failed.
     pub(super) fn is_failing(&self) -> bool {
-        self.is_empty() && self.failure_count > 0
+        self.is_empty() && self.back_off.is_failing()
     }
 
     /// Whether that was because the system refused the thread.
@@ -106,47 +99,49 @@ impl<S, W> WorkerManager<S, W> {
             }
         }
         self.is_thread_refused = result.is_err();
-        self.environment.counters.peak_threads.raise_to(self.threads.len() as u64);
+        self.registry.counters.peak_threads.raise_to(self.threads.len() as u64);
         result
     }
 
     fn start_thread(&mut self, worker: Arc<WorkerHandle>) -> io::Result<()> {
-        let (environment, events, index) =
-            (self.environment.clone(), self.events.0.clone(), worker.index());
+        let registry = self.registry.clone();
+        let factory = self.factory.clone();
+        let events = self.events.0.clone();
+        let index = worker.index();
         let name = format!("{}-{index}", self.thread_config.thread_name);
-        environment.counters.get_activity(index).attach_thread(name.clone());
+        registry.counters.get_record(index).attach_thread(name.clone());
         let thread = spawn_thread(name, self.thread_config.stack_size, move || {
             let exit_hook = ThreadExitHook::install();
-            environment.handle_waits.attach_to_thread();
+            registry.handle_waits.attach_to_thread();
             // Nobody receives these events only if the pool has failed to start.
-            let result =
-                environment.run_worker(&worker, || drop(events.send(WorkerEvent::ResourceBuilt)));
+            let on_built = || drop(events.send(WorkerEvent::ResourceBuilt));
+            let result = run_worker(&registry, &factory, &worker, on_built);
             // A slow destructor of a task's thread-local must not block the supervisor's join.
             exit_hook.set_callback(move || {
                 let _ = events.send(WorkerEvent::Exited(worker, result));
-                environment.supervisor.unpark();
+                registry.supervisor.unpark();
             });
         })?;
         self.threads.insert(index, thread);
-        self.environment.counters.threads_started.add(1);
+        self.registry.counters.threads_started.add(1);
         Ok(())
     }
 
     /// Updates the lists under the current limit, and publishes the number of workers.
     fn update_lists<R>(&self, update: impl FnOnce(&mut ThreadLists) -> R) -> R {
-        self.environment.workers.update_lists(|lists| {
-            lists.set_limits(
-                if self.is_stopped { 0 } else { self.config.max_create },
-                self.is_backing_off,
-            );
+        self.registry.workers.update_lists(|lists| {
+            // Read under the lists' lock, so that no worker which a shutdown has stopped is replaced.
+            let keeps_workers = self.registry.lifecycle.get_phase().starts_tasks();
+            let max_threads = if keeps_workers { self.config.max_create } else { 0 };
+            lists.set_limits(max_threads, self.is_backing_off);
             let result = update(lists);
-            self.environment.counters.threads.set(lists.all_count() as u64);
+            self.registry.counters.threads.set(lists.all_count() as u64);
             result
         })
     }
 
     fn unregister_worker(&self, worker: &WorkerHandle) {
-        self.environment.counters.get_activity(worker.index()).detach_thread();
+        self.registry.counters.get_record(worker.index()).detach_thread();
         self.update_lists(|lists| lists.unregister_worker(worker));
     }
 
@@ -154,37 +149,36 @@ impl<S, W> WorkerManager<S, W> {
         if let Some(Err(payload)) = self.threads.remove(&worker.index()).map(JoinHandle::join) {
             unwind::drop_payload(payload);
         }
-        self.environment.counters.threads_retired.add(1);
+        self.registry.counters.threads_retired.add(1);
         self.unregister_worker(worker);
     }
 
     /// Matches the workers to `config` and the load. Returns when to call again.
-    pub(super) fn adjust_workers(
-        &mut self,
-        config: &Arc<Config>,
-        is_stopped: bool,
-        now: Time,
-    ) -> Time {
-        self.is_stopped = is_stopped;
+    pub(super) fn adjust_workers(&mut self, config: &Arc<Config>, now: Time) -> Time {
         if !Arc::ptr_eq(&self.config, config) {
             self.config = config.clone();
             self.apply_thread_settings();
         }
         while let Ok(event) = self.events.1.try_recv() {
             match event {
-                WorkerEvent::ResourceBuilt => self.failure_count = 0,
+                WorkerEvent::ResourceBuilt => self.back_off.record_success(),
                 WorkerEvent::Exited(worker, result) => {
                     self.join_worker(&worker);
                     if let Err(failure) = result {
-                        self.back_off(&failure, now);
-                        self.background.run_job(|| drop(failure));
+                        self.record_failure(&failure, now);
+                        self.registry.background.run_job(|| drop(failure));
                     }
                 }
             }
         }
-        self.is_backing_off = now < self.retry_at;
+        let retry_time = self.get_retry_time();
+        self.is_backing_off = now < retry_time;
         let next_retirement = self.retire_workers(now);
-        next_retirement.min(if self.is_backing_off { self.retry_at } else { self.grow_pool(now) })
+        next_retirement.min(if self.is_backing_off { retry_time } else { self.grow_pool(now) })
+    }
+
+    fn get_retry_time(&self) -> Time {
+        self.back_off.get_retry_time(self.registry.lifecycle.get_policy())
     }
 
     /// Replaces the workers if `stack_size` or `thread_name` has changed, but only once a thread
@@ -208,7 +202,8 @@ impl<S, W> WorkerManager<S, W> {
 
     fn retire_workers(&self, now: Time) -> Time {
         let Config { init_create, timeout, .. } = *self.config;
-        let (mut retired_count, mut kept_count) = (0, 0);
+        let mut retired_count = 0;
+        let mut kept_count = 0;
         let next_retirement = self.update_lists(|lists| {
             loop {
                 kept_count = lists.active_count();
@@ -234,11 +229,9 @@ impl<S, W> WorkerManager<S, W> {
             (lists.remaining_capacity(), lists.starting_count(), lists.active_count())
         });
         // After a failure only waiting work is a reason to try again, so an idle pool stays idle.
-        let missing_count = match self.failure_count {
-            0 => self.config.init_create.saturating_sub(active_count),
-            _ => 0,
-        };
-        let workers = &self.environment.workers;
+        let min_count = if self.back_off.is_failing() { 0 } else { self.config.init_create };
+        let missing_count = min_count.saturating_sub(active_count);
+        let workers = &self.registry.workers;
         let is_requested = workers.take_growth_request() | workers.is_worker_requested();
         let (count, earliest_start) = match (is_requested, starting_count) {
             (true, 0) => (missing_count.max(self.config.pre_create), now),
@@ -252,36 +245,34 @@ impl<S, W> WorkerManager<S, W> {
             return earliest_start;
         }
         if let Err(error) = self.start_workers(count) {
-            self.back_off(&format_args!("the system refused a thread: {error}"), now);
-            return self.retry_at;
+            self.record_failure(&format_args!("the system refused a thread: {error}"), now);
+            return self.get_retry_time();
         }
         self.log_event(Level::Info, format_args!("grows to {} workers", self.threads.len()));
         Time::NEVER
     }
 
-    fn back_off(&mut self, cause: &dyn Display, now: Time) {
-        // Workers that were started together fail together.
-        if now >= self.retry_at {
-            let delay = MAX_BACK_OFF.min(FIRST_BACK_OFF * (1 << self.failure_count.min(16)));
-            self.failure_count = self.failure_count.saturating_add(1);
-            self.retry_at = now.after(delay);
+    fn record_failure(&mut self, cause: &dyn Display, now: Time) {
+        let shutdown = self.registry.lifecycle.get_policy();
+        let mut random = self.registry.clock.make_random();
+        if let Some(delay) = self.back_off.record_failure(shutdown, &mut random, now) {
             self.log_event(
                 Level::Error,
-                format_args!("failed to start a worker: {cause}; retrying in {delay:?}"),
+                format_args!("failed to start a worker: {cause}; retrying in {delay:.0?}"),
             );
         }
     }
 
     fn log_event(&self, level: Level, event: impl Display) {
-        self.background
-            .log_message(level, format_args!("pool {:?} {event}", self.config.thread_name));
+        let name = &self.config.thread_name;
+        self.registry.background.log_message(level, format_args!("pool {name:?} {event}"));
     }
 }
 
 impl<S, W> Drop for WorkerManager<S, W> {
     /// Only a pool that failed to start has workers left by now.
     fn drop(&mut self) {
-        self.environment.workers.update_lists(|lists| lists.stop_workers_above(0));
+        self.registry.workers.update_lists(|lists| lists.stop_workers_above(0));
         for (_, thread) in self.threads.drain() {
             thread.join().unwrap_or_else(unwind::drop_payload);
         }

@@ -8,6 +8,4 @@ mod poller;
 mod thread;
 
 pub(crate) use manager::WorkerManager;
-pub(crate) use monitor::Monitor;
-pub(crate) use poller::QueuePoller;
-pub(crate) use thread::{DROP_RETRY_TIMEOUT, Supervisor, SupervisorHandle, apply_limits};
+pub(crate) use thread::{Supervisor, SupervisorHandle};

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::config::Config;
-use crate::inspector::Inspector;
-use crate::scheduler::{Scheduler, SlowRuns};
-use crate::stats::{KeyQueue, PoolCounters, Stats, Throttle};
-use crate::threads::{BackgroundThread, MONITOR_INTERVAL};
+use crate::registry::{self, Registry};
+use crate::stats::{KeyQueue, SlowRuns, Stats, Throttle};
+use crate::threads::MONITOR_INTERVAL;
 
 /// A backlog is reported once every check for this long has found one.
 const BACKLOG_WARNING_DELAY: Duration = Duration::from_secs(5);
@@ -17,16 +16,13 @@ const BACKLOG_WARNING_DELAY: Duration = Duration::from_secs(5);
 const STALL_WARNING_DELAY: Duration = Duration::from_secs(2);
 /// The key that is furthest behind is looked for among this many of the longest queues.
 const INSPECTED_KEY_COUNT: usize = 64;
-/// The interval of memory trimming, and of the summary of slow tasks.
-const SLOW_INTERVAL: Duration = Duration::from_secs(1);
+/// The interval of memory trimming, of the summary of slow tasks, and of the search for a slow key.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Samples count half as much after this many checks, which is 30 s of work.
 const CHECKS_PER_DECAY: u64 = 300;
 
 pub(crate) struct Monitor<S: 'static, W: 'static> {
-    inspector: Arc<Inspector<S, W>>,
-    scheduler: Arc<Scheduler<S, W>>,
-    counters: Arc<PoolCounters>,
-    background: Arc<BackgroundThread>,
+    registry: Arc<Registry<S, W>>,
     state: MonitorState,
 }
 
@@ -36,7 +32,7 @@ struct MonitorState {
     next_check: Option<Time>,
     check_count: u64,
     change_count: u64,
-    next_slow_check: Time,
+    next_trim: Time,
     backlog_since: Option<Time>,
     backlog_warnings: Throttle,
     key_warnings: Throttle,
@@ -46,13 +42,8 @@ struct MonitorState {
 }
 
 impl<S, W> Monitor<S, W> {
-    pub(crate) fn new(
-        inspector: Arc<Inspector<S, W>>,
-        scheduler: Arc<Scheduler<S, W>>,
-        counters: Arc<PoolCounters>,
-        background: Arc<BackgroundThread>,
-    ) -> Self {
-        Self { inspector, scheduler, counters, background, state: MonitorState::default() }
+    pub(crate) fn new(registry: Arc<Registry<S, W>>) -> Self {
+        Self { registry, state: MonitorState::default() }
     }
 
     /// Checks the pool if that is due, and returns when the next check is. `is_busy` says whether a
@@ -66,37 +57,35 @@ impl<S, W> Monitor<S, W> {
         if let Some(next_check) = self.state.next_check.filter(|&next_check| now < next_check) {
             return next_check;
         }
-        let change_count = self.inspector.get_change_count();
+        let change_count = registry::get_change_count(&self.registry);
         let is_active = change_count != self.state.change_count || is_busy();
         if self.state.next_check.is_none() {
             self.state.next_check = is_active.then(|| now.after(MONITOR_INTERVAL));
             return self.state.next_check.unwrap_or(Time::NEVER);
         }
         self.state.change_count = change_count;
-        self.scheduler.end_burst();
+        self.registry.inbox.end_burst();
+        self.registry.scheduler.run_upkeep();
+        if let Some(cpu_limit) = self.registry.cpu_limit.get().filter(|_| config.protect_tick) {
+            cpu_limit.refresh_core_count();
+        }
         self.warn_of_slow_tasks(config, now);
-        let stats = self.inspector.get_stats();
+        let stats = registry::get_stats(&self.registry);
         self.warn_of_backlog(&stats, config, now);
-        self.warn_of_slow_key(&stats, config, now);
         self.warn_of_slow_factory(&stats, config, now);
         #[cfg(feature = "metrics")]
-        crate::unwind::suppress_panic(|| {
-            self.state.metrics.publish(
-                &config.thread_name,
-                &stats,
-                &self.inspector.get_stats_by_name(),
-            )
-        });
+        crate::unwind::suppress_panic(|| self.publish_metrics(config, &stats));
         self.state.check_count += 1;
         if self.state.check_count.is_multiple_of(CHECKS_PER_DECAY) {
-            self.scheduler.decay_histograms();
+            self.registry.counters.kinds.names().decay_histograms();
         }
 
         let mut has_unused_memory = false;
-        if !is_active || now >= self.state.next_slow_check {
-            self.state.next_slow_check = now.after(SLOW_INTERVAL);
+        if !is_active || now >= self.state.next_trim {
+            self.state.next_trim = now.after(TRIM_INTERVAL);
             self.summarise_slow_runs(config);
-            has_unused_memory = self.scheduler.trim_memory();
+            self.warn_of_slow_key(&stats, config, now);
+            has_unused_memory = registry::trim_memory(&self.registry);
         }
         // Tasks behind a key that only a tick releases change nothing, yet fall further behind.
         let may_warn = stats.waiting.key > 0
@@ -112,15 +101,26 @@ impl<S, W> Monitor<S, W> {
         self.summarise_slow_runs(config);
         #[cfg(feature = "metrics")]
         {
-            let (stats, by_name) = (self.inspector.get_stats(), self.inspector.get_stats_by_name());
-            self.state.metrics.publish(&config.thread_name, &stats, &by_name);
+            self.publish_metrics(config, &registry::get_stats(&self.registry));
             self.state.metrics.retract_gauges();
         }
     }
 
+    #[cfg(feature = "metrics")]
+    fn publish_metrics(&mut self, config: &Config, stats: &Stats) {
+        let by_name = self.registry.counters.kinds.names().get_stats();
+        self.state.metrics.publish(&config.thread_name, stats, &by_name);
+    }
+
     fn warn_of_slow_tasks(&self, config: &Config, now: Time) {
-        for (worker_index, task) in self.scheduler.inspect_tasks(now) {
-            if let Some(thread) = self.counters.get_activity(worker_index).get_info(Some(task)) {
+        let counters = &self.registry.counters;
+        for record in counters.records() {
+            if let Some(started_at) = record.started_at()
+                && now.nanos_since(started_at) >= self.registry.settings.slow_task_nanos()
+                && !record.is_reported()
+                && let Some(thread) = record.get_info(&counters.kinds, now)
+            {
+                record.mark_reported(started_at);
                 self.log_warning(config, format_args!("has a slow task on {thread}"));
             }
         }
@@ -128,7 +128,7 @@ impl<S, W> Monitor<S, W> {
 
     fn summarise_slow_runs(&self, config: &Config) {
         if let Some(SlowRuns { count, slowest_name, slowest_time }) =
-            self.scheduler.take_slow_runs()
+            self.registry.counters.take_slow_runs()
         {
             let slowest = format_args!("the slowest was {slowest_name:?} at {slowest_time:.1?}");
             let threshold = config.slow_task;
@@ -152,7 +152,9 @@ impl<S, W> Monitor<S, W> {
     fn warn_of_slow_key(&mut self, stats: &Stats, config: &Config, now: Time) {
         if stats.waiting.key > 0
             && stats.oldest_waiting >= STALL_WARNING_DELAY
+            && self.state.key_warnings.is_ready(now)
             && let Some(queue) = self
+                .registry
                 .scheduler
                 .get_key_queues(INSPECTED_KEY_COUNT)
                 .into_iter()
@@ -161,12 +163,11 @@ impl<S, W> Monitor<S, W> {
             && self.state.key_warnings.try_acquire(now)
         {
             let KeyQueue { key, waiting_count, task_name, oldest_waiting, .. } = queue;
-            let remedy = match queue.holds_keys_until_presented {
-                true => {
-                    "; it holds its keys until presented, so the key advances by one task a tick: \
+            let remedy = if queue.holds_keys_until_presented {
+                "; it holds its keys until presented, so the key advances by one task a tick: \
                      return false from Task::holds_keys_until_presented, or use task_with_retry"
-                }
-                false => "",
+            } else {
+                ""
             };
             let queue = format_args!("{waiting_count} tasks wait, and the first is {task_name:?}");
             self.log_warning(
@@ -178,7 +179,7 @@ impl<S, W> Monitor<S, W> {
 
     fn warn_of_slow_factory(&mut self, stats: &Stats, config: &Config, now: Time) {
         let since =
-            self.counters.activities().filter_map(|(_, activity)| activity.starting_since()).min();
+            self.registry.counters.records().filter_map(|record| record.starting_since()).min();
         if let Some(duration) = since.map(|since| now.since(since))
             && duration >= STALL_WARNING_DELAY
             && self.state.factory_warnings.try_acquire(now)
@@ -191,7 +192,8 @@ impl<S, W> Monitor<S, W> {
     }
 
     fn log_warning(&self, config: &Config, warning: impl Display) {
-        self.background
+        self.registry
+            .background
             .log_message(log::Level::Warn, format_args!("pool {:?} {warning}", config.thread_name));
     }
 }

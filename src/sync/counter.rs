@@ -12,6 +12,10 @@ use super::{AcqRel, Acquire, Release};
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    pub(crate) const fn new(value: u64) -> Self {
+        Self(AtomicU64::new(value))
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Acquire)
@@ -25,6 +29,15 @@ impl Counter {
     #[inline]
     pub(crate) fn add(&self, amount: u64) {
         self.0.fetch_add(amount, AcqRel);
+    }
+
+    pub(crate) fn subtract(&self, amount: u64) {
+        self.0.fetch_sub(amount, AcqRel);
+    }
+
+    /// Applies `update` atomically, unless it returns `None`. Returns whether it applied it.
+    pub(crate) fn try_update(&self, update: impl FnMut(u64) -> Option<u64>) -> bool {
+        self.0.try_update(AcqRel, Acquire, update).is_ok()
     }
 
     pub(crate) fn take(&self) -> u64 {

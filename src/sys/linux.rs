@@ -49,7 +49,7 @@ impl ThreadClock {
 }
 
 /// The CPU time of all threads of the process.
-pub(crate) fn read_process_cpu_time() -> Option<Duration> {
+pub(super) fn read_process_cpu_time() -> Option<Duration> {
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
@@ -58,16 +58,6 @@ fn read_clock(clock_id: libc::clockid_t) -> Option<Duration> {
     // SAFETY: the only write is to `time`. An invalid `clock_id` gives an error.
     let status = unsafe { libc::clock_gettime(clock_id, &raw mut time) };
     (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
-
-/// How often the current thread has blocked, as opposed to being preempted.
-pub(crate) fn count_voluntary_switches() -> Option<u64> {
-    // SAFETY: `rusage` is plain integers, for which zero is valid, and the only write is to it.
-    let (status, usage) = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        (libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage), usage)
-    };
-    (status == 0).then_some(usage.ru_nvcsw as u64)
 }
 
 /// `std`'s `available_parallelism` would also apply the quota, rounded down.

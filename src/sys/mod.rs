@@ -1,5 +1,4 @@
 //! What the CPU limit needs from the operating system. Everything here only reads.
-#![allow(dead_code, unused_imports, reason = "the CPU limit does not use `QuotaReader` yet")]
 
 mod quota;
 #[cfg(all(test, not(tickpool_loom)))]
@@ -12,12 +11,12 @@ cfg_select! {
         mod linux;
         mod quota_reader;
         mod usage;
-        pub(crate) use linux::{ThreadClock, count_voluntary_switches, read_process_cpu_time};
+        pub(crate) use linux::ThreadClock;
         pub(crate) use quota_reader::QuotaReader;
     }
     _ => {
         mod no_quota;
-        pub(crate) use no_quota::{QuotaReader, count_voluntary_switches, read_process_cpu_time};
+        pub(crate) use no_quota::QuotaReader;
         cfg_select! {
             all(target_os = "macos", not(miri)) => {
                 mod macos;

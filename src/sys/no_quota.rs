@@ -19,11 +19,3 @@ impl QuotaReader {
         None
     }
 }
-
-pub(crate) fn read_process_cpu_time() -> Option<Duration> {
-    None
-}
-
-pub(crate) fn count_voluntary_switches() -> Option<u64> {
-    None
-}

@@ -161,6 +161,10 @@ where
     fn can_fail_here(&self) -> bool {
         self.stage.get_recipient().is_none_or(C::is_callable_here)
     }
+
+    fn is_replayable(&self) -> bool {
+        F::IS_REPLAYABLE
+    }
 }
 
 impl<F: Named, T, C> fmt::Debug for WithCallback<F, T, C> {

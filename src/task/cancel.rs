@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, Weak};
 
+use super::listener::{Listener, Notice};
 use crate::queue::prefetch_for_write;
 use crate::sync::{AtomicBool, CountedRef, OsMutex, OsMutexGuard, SeqCst, WeightedArc};
 
@@ -36,12 +37,7 @@ pub(crate) type TokenRef = CountedRef<TokenState>;
 pub(crate) struct TokenState {
     is_cancelled: AtomicBool,
     /// `std`'s mutex, because the main thread unlocks it: see `CombiningMutex`.
-    listeners: OsMutex<Vec<Weak<dyn CancelListener>>>,
-}
-
-/// A scheduler in which a task with the token has had to wait.
-pub(crate) trait CancelListener: Send + Sync {
-    fn on_cancel(&self, token: &TokenRef);
+    listeners: OsMutex<Vec<Weak<dyn Listener>>>,
 }
 
 impl CancelToken {
@@ -58,7 +54,7 @@ impl CancelToken {
         }
         let listeners = std::mem::take(&mut *token.lock_listeners());
         for listener in listeners.iter().filter_map(Weak::upgrade) {
-            listener.on_cancel(token);
+            listener.notify(Notice::Cancelled(token.clone()));
         }
     }
 
@@ -81,8 +77,8 @@ impl TokenRef {
     }
 
     /// Unique among the live tokens.
-    pub(crate) fn id(&self) -> usize {
-        self.get_count_address().addr()
+    pub(crate) fn id(&self) -> u64 {
+        self.get_count_address().addr() as u64
     }
 
     #[inline(always)]
@@ -90,19 +86,20 @@ impl TokenRef {
         prefetch_for_write(self.get_count_address());
     }
 
-    fn lock_listeners(&self) -> OsMutexGuard<'_, Vec<Weak<dyn CancelListener>>> {
+    fn lock_listeners(&self) -> OsMutexGuard<'_, Vec<Weak<dyn Listener>>> {
         self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notifies `listener` of the cancellation, immediately if it has happened already.
-    pub(crate) fn add_listener(&self, listener: &Arc<dyn CancelListener>) {
-        let (mut listeners, weak) = (self.lock_listeners(), Arc::downgrade(listener));
+    /// Has `listener` notified of the cancellation. Returns `false` if that has happened already, in
+    /// which case no notice need follow.
+    #[must_use]
+    pub(crate) fn add_listener(&self, listener: &Arc<dyn Listener>) -> bool {
+        let weak = Arc::downgrade(listener);
+        let mut listeners = self.lock_listeners();
         listeners.retain(|other| !other.ptr_eq(&weak) && other.strong_count() > 0);
         listeners.push(weak);
         drop(listeners);
-        if self.is_cancelled() {
-            listener.on_cancel(self);
-        }
+        !self.is_cancelled()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::batched_write::BatchedWrite;
 use super::worker::Worker;
 
 /// Work that runs on a worker and then comes back to the main loop.
@@ -65,8 +66,8 @@ pub trait Task<S = (), W = ()>: Send + 'static {
         true
     }
 
-    /// The task's name in logs and statistics. By default, its type's name. The scheduler calls
-    /// this under its lock, so it must not block.
+    /// The task's name in logs and statistics. By default, its type's name. The pool calls it
+    /// when the task is added, and whenever a tick sends the task back to the workers.
     fn name(&self) -> &'static str {
         std::any::type_name::<Self>()
     }
@@ -80,11 +81,23 @@ pub trait Task<S = (), W = ()>: Send + 'static {
     fn can_fail_here(&self) -> bool {
         true
     }
+
+    /// Whether the task's data may be stored later if a shutdown fails it.
+    #[doc(hidden)]
+    fn is_replayable(&self) -> bool {
+        false
+    }
+
+    /// The task, if it is a write of a `BatchWriter`.
+    #[doc(hidden)]
+    fn as_write(&mut self) -> Option<&mut dyn BatchedWrite<W>> {
+        None
+    }
 }
 
 /// The failure, if any, with which a task ends outside of a tick. Users cannot name it.
 #[derive(Debug)]
-pub struct Delivery(pub(super) Option<TaskError>);
+pub struct Delivery(pub(crate) Option<TaskError>);
 
 impl<S, W, T: Task<S, W> + ?Sized> Task<S, W> for Box<T> {
     fn process(&mut self, worker: &mut Worker<W>) {
@@ -113,6 +126,14 @@ impl<S, W, T: Task<S, W> + ?Sized> Task<S, W> for Box<T> {
 
     fn can_fail_here(&self) -> bool {
         (**self).can_fail_here()
+    }
+
+    fn is_replayable(&self) -> bool {
+        (**self).is_replayable()
+    }
+
+    fn as_write(&mut self) -> Option<&mut dyn BatchedWrite<W>> {
+        (**self).as_write()
     }
 }
 
@@ -190,7 +211,8 @@ pub enum TaskError {
     /// Its [deadline](crate::TaskOptions::deadline) passed before it started.
     #[error("the task's deadline passed before it started")]
     DeadlineExpired,
-    /// A later task [replaced](crate::TaskOptions::replace_pending) it before it started.
+    /// A later task [replaced](crate::TaskOptions::replace_pending) it before it started, or
+    /// between two of its attempts.
     #[error("the task was replaced by a later one before it started")]
     Superseded,
     /// [`TaskHandle::wait`](crate::TaskHandle::wait) could never have returned. The task itself is

@@ -1,9 +1,11 @@
 //! Counts the tasks of one kind, and limits how many run at once.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
+use super::gate::{GateId, GateKind, GateState};
+use super::group_permits::GroupPermits;
+use super::listener::{Listener, Notice, Notices};
 use crate::sync::{AcqRel, Acquire, AtomicUsize, CachePadded, Mutex};
 
 /// Counts the pending tasks of one kind, and can limit how many of them run at once. Clones are the
@@ -11,6 +13,7 @@ use crate::sync::{AcqRel, Acquire, AtomicUsize, CachePadded, Mutex};
 ///
 /// A task that waits for its group holds no worker. Waiting tasks start by priority, and then in
 /// the order that they became runnable. A task occupies the group's limit only during `process`.
+/// Pools that share a group take turns.
 ///
 /// ```
 /// use tickpool::{Config, TaskGroup, TaskOptions, ThreadPool, task};
@@ -34,19 +37,7 @@ struct GroupState {
     pending_count: CachePadded<AtomicUsize>,
     max_running: Option<usize>,
     /// Only schedulers lock it, so the main thread never does.
-    permits: Mutex<Permits>,
-}
-
-#[derive(Default)]
-struct Permits {
-    held_count: usize,
-    /// The schedulers in which tasks wait for a permit, each at most once. They are served in turn.
-    listeners: VecDeque<Weak<dyn GroupListener>>,
-}
-
-pub(crate) trait GroupListener: Send + Sync {
-    /// Passes one permit to the listener. It runs under the group's mutex, and must not block.
-    fn on_group_permit(&self, group: &TaskGroup);
+    permits: Mutex<GroupPermits>,
 }
 
 impl TaskGroup {
@@ -78,50 +69,24 @@ impl TaskGroup {
         self.0.pending_count.fetch_sub(1, AcqRel);
     }
 
-    /// Unique among the live groups.
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
-    }
-
     pub(crate) fn has_limit(&self) -> bool {
         self.0.max_running.is_some()
     }
 
-    /// Takes a permit, or else queues `listener` for one and returns `false`.
-    pub(crate) fn acquire_permit(&self, listener: &Arc<dyn GroupListener>) -> bool {
-        let mut permits = self.0.permits.lock();
-        let is_available = self.0.max_running.is_none_or(|limit| permits.held_count < limit);
-        let listener = Arc::downgrade(listener);
-        if is_available {
-            permits.held_count += 1;
-        } else if !permits.listeners.iter().any(|other| other.ptr_eq(&listener)) {
-            permits.listeners.push_back(listener);
-        }
-        is_available
+    pub(crate) fn gate_id(&self) -> GateId {
+        GateId::new(GateKind::Group, &*self.0)
     }
 
-    /// Passes a permit to the next listener, if there is one. Returns `true`, with no notification,
-    /// if that listener is `releaser` itself.
-    pub(crate) fn release_permit(&self, releaser: &Arc<dyn GroupListener>) -> bool {
-        let mut permits = self.0.permits.lock();
-        while let Some(listener) = permits.listeners.pop_front() {
-            match listener.upgrade() {
-                Some(listener) if Arc::ptr_eq(&listener, releaser) => return true,
-                Some(listener) => {
-                    listener.on_group_permit(self);
-                    return false;
-                }
-                None => {}
-            }
-        }
-        permits.held_count -= 1;
-        false
+    /// Takes a permit for a task that starts now. After a refusal, `pool` is notified of a release.
+    pub(crate) fn acquire_permit(&self, pool: &Arc<dyn Listener>) -> GateState {
+        self.0.permits.lock().acquire_permit(self.0.max_running.unwrap_or(usize::MAX), pool)
     }
 
-    /// After this returns, `listener` receives no permit until it asks again.
-    pub(crate) fn remove_listener(&self, listener: &Arc<dyn GroupListener>) {
-        let listener = Arc::downgrade(listener);
-        self.0.permits.lock().listeners.retain(|other| !other.ptr_eq(&listener));
+    /// Adds the other pools that wait for a permit to `notices`.
+    pub(crate) fn release_permit(&self, pool: &Arc<dyn Listener>, notices: &mut Notices) {
+        for other in self.0.permits.lock().release_permit(pool) {
+            notices.push((other, Notice::GateOpened(self.gate_id())));
+        }
     }
 }
 

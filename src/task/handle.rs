@@ -19,11 +19,19 @@ use super::handle_waits::{HandleOrigin, ThreadWaker};
 use super::work::{Named, Work};
 use super::worker::Worker;
 
-thread_local!(static IS_HANDLE_AWAITED: Cell<bool> = const { Cell::new(false) });
+/// Of several handles, the greatest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum AwaitedHandle {
+    None,
+    InDeterministicPool,
+    OnWorkerThread,
+}
 
-/// Whether a poll on this thread has found a handle pending since the last call.
-pub(crate) fn take_is_handle_awaited() -> bool {
-    IS_HANDLE_AWAITED.replace(false)
+thread_local!(static AWAITED: Cell<AwaitedHandle> = const { Cell::new(AwaitedHandle::None) });
+
+/// What polls on this thread have found pending since the last call.
+pub(crate) fn take_awaited_handle() -> AwaitedHandle {
+    AWAITED.replace(AwaitedHandle::None)
 }
 
 const ALREADY_TAKEN: &str = "this handle's result has been taken already";
@@ -85,7 +93,8 @@ impl<T> TaskHandle<T> {
         if self.is_finished() {
             return self.try_take();
         }
-        let (start, waker) = (Instant::now(), Waker::from(ThreadWaker::new()));
+        let start = Instant::now();
+        let waker = Waker::from(ThreadWaker::new());
         loop {
             match self.poll_result(&waker) {
                 Poll::Ready(result) => return Some(result),
@@ -138,7 +147,11 @@ impl<T> Future for TaskHandle<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let poll = self.poll_result(context.waker());
         if poll.is_pending() {
-            IS_HANDLE_AWAITED.set(true);
+            let awaited = match self.origin {
+                HandleOrigin::Workers(_) => AwaitedHandle::OnWorkerThread,
+                HandleOrigin::TickThread(_) => AwaitedHandle::InDeterministicPool,
+            };
+            AWAITED.set(awaited.max(AWAITED.get()));
         }
         poll
     }
@@ -151,10 +164,21 @@ impl<T> fmt::Debug for TaskHandle<T> {
 }
 
 /// The task's end of a [`ResultCell`].
-struct ResultSender<T>(Arc<ResultCell<T>>);
+pub(crate) struct ResultSender<T>(Arc<ResultCell<T>>);
 
 impl<T> ResultSender<T> {
-    fn send_result(&self, result: Result<T, TaskError>) {
+    #[inline]
+    pub(crate) fn new(task_name: &'static str, origin: HandleOrigin) -> (Self, TaskHandle<T>) {
+        let cell = Arc::new(ResultCell {
+            is_ready: AtomicBool::new(false),
+            result: Mutex::new(None),
+            waker: AtomicWaker::new(),
+            task_name,
+        });
+        (Self(cell.clone()), TaskHandle { cell: Some(cell), origin })
+    }
+
+    pub(crate) fn send_result(&self, result: Result<T, TaskError>) {
         *self.0.result.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
         self.0.is_ready.store(true, Release);
         self.0.waker.wake();
@@ -185,14 +209,8 @@ where
     F: Work<W, T>,
 {
     let (work, name) = closure.into_parts();
-    let cell = Arc::new(ResultCell {
-        is_ready: AtomicBool::new(false),
-        result: Mutex::new(None),
-        waker: AtomicWaker::new(),
-        task_name: F::get_text(name),
-    });
-    let task = WithHandle { name, stage: Stage::Waiting(work, ResultSender(cell.clone())) };
-    (task, TaskHandle { cell: Some(cell), origin })
+    let (sender, handle) = ResultSender::new(F::get_text(name), origin);
+    (WithHandle { name, stage: Stage::Waiting(work, sender) }, handle)
 }
 
 impl<S, W, T: Send + 'static, F: Work<W, T>> Task<S, W> for WithHandle<F, T> {

@@ -62,7 +62,9 @@ impl HandleWaits {
         let mut waiters = self.waiters.lock();
         let blocked_count = waiters.iter().filter(|other| !other.is_woken.load(SeqCst)).count();
         let can_wait = blocked_count + 1 < self.max_workers.load(SeqCst);
-        waiters.extend(can_wait.then(|| waker.clone()));
+        if can_wait {
+            waiters.push(waker.clone());
+        }
         can_wait
     }
 }

@@ -4,6 +4,7 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
+use super::batched_write::BatchedWrite;
 use super::definition::{Delivery, Task, TaskError, TaskState};
 use super::worker::Worker;
 
@@ -25,7 +26,6 @@ pub(crate) struct Job<S: 'static, W: 'static> {
 struct Methods<S, W> {
     process: unsafe fn(*mut Storage, &mut Worker<W>),
     present: unsafe fn(*mut Storage, &mut S) -> TaskState,
-    name: unsafe fn(*mut Storage) -> &'static str,
     drop: Option<unsafe fn(*mut Storage)>,
     as_task: fn(*mut Storage) -> *mut dyn Task<S, W>,
 }
@@ -42,8 +42,6 @@ impl<S, W> Methods<S, W> {
             process: |task, worker| unsafe { &mut *task.cast::<T>() }.process(worker),
             // SAFETY: as for `process`.
             present: |task, state| unsafe { &mut *task.cast::<T>() }.present(state),
-            // SAFETY: as for `process`.
-            name: |task| unsafe { &*task.cast::<T>() }.name(),
             drop: match std::mem::needs_drop::<T>() {
                 // SAFETY: as for `process`, and the caller does not use the storage again.
                 true => Some(|task| unsafe { task.cast::<T>().drop_in_place() }),
@@ -93,16 +91,16 @@ impl<S, W> Job<S, W> {
         unsafe { (self.methods.present)(&raw mut self.storage, state) }
     }
 
-    #[inline(always)]
     pub(crate) fn name(&mut self) -> &'static str {
-        // SAFETY: as in `process`.
-        unsafe { (self.methods.name)(&raw mut self.storage) }
+        self.as_task().name()
     }
 
-    /// Distinguishes task types that have the same name, as two closures in one function do.
-    #[inline(always)]
-    pub(crate) fn type_id(&self) -> usize {
-        std::ptr::from_ref(self.methods).addr()
+    pub(crate) fn is_replayable(&mut self) -> bool {
+        self.as_task().is_replayable()
+    }
+
+    pub(crate) fn as_write(&mut self) -> Option<&mut dyn BatchedWrite<W>> {
+        self.as_task().as_write()
     }
 
     pub(crate) fn holds_keys_until_presented(&mut self) -> bool {

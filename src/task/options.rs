@@ -141,8 +141,9 @@ impl TaskOptions {
     }
 
     /// Makes the latest snapshot win. The task replaces the one directly before it on its keys, if
-    /// that one also has this option, has the same name and keys, and has not started. The replaced
-    /// task ends with [`Superseded`](crate::TaskError::Superseded).
+    /// that one also has this option, has the same name and keys, and has not started or is
+    /// between two attempts. It keeps that task's due time if that is earlier than its own. The
+    /// replaced task ends with [`Superseded`](crate::TaskError::Superseded).
     ///
     /// A task that has a token or a deadline replaces nothing, since it might never run itself. The
     /// option has no effect on a task without keys.
@@ -182,8 +183,8 @@ impl TaskOptions {
 
     /// The task starts no sooner than `delay` after it is added, and holds no worker meanwhile.
     ///
-    /// At shutdown it runs if it is due before the deadline, and otherwise fails at once with
-    /// [`ShutDown`](crate::TaskError::ShutDown). Dropping the pool runs it at once.
+    /// At shutdown it runs if it is due before the deadline, and otherwise fails with
+    /// [`ShutDown`](crate::TaskError::ShutDown) as soon as it holds its keys. Dropping the pool runs it at once.
     /// [`ThreadPool::deterministic`](crate::ThreadPool::deterministic) has an example.
     #[inline]
     pub fn delay(mut self, delay: Duration) -> Self {

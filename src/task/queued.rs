@@ -3,12 +3,14 @@
 use std::mem::{self, ManuallyDrop};
 use std::slice;
 
+use super::batched_write::BatchedWrite;
 use super::cancel::TokenRef;
 use super::definition::{Task, TaskError};
+use super::gate::{GateId, GateKind};
 use super::group::TaskGroup;
 use super::job::Job;
-use super::options::{ExtendedOptions, Priority, TaskOptions};
-use super::worker::{Continuation, Worker};
+use super::options::{ExtendedOptions, KeyList, Priority, TaskOptions};
+use super::worker::{AttemptFailure, Worker};
 use crate::clock::Time;
 use crate::queue::SlotBox;
 use crate::unwind;
@@ -19,16 +21,17 @@ bitflags::bitflags! {
     #[derive(Clone, Copy, PartialEq, Eq)]
     pub(crate) struct TaskFlags: u8 {
         const HAS_KEYS = 1;
-        /// The result goes to a handle, so no tick is involved.
-        const HAS_HANDLE = 1 << 1;
+        /// It has a handle or is a batched write, so no tick is involved.
+        const ENDS_ON_WORKER = 1 << 1;
         const REPLACES_PENDING = 1 << 2;
         /// It must not start before `runnable_at`.
         const IS_DELAYED = 1 << 3;
-        /// The delay is a retry policy's back-off, which a shutdown may shorten.
-        const IS_BACKING_OFF = 1 << 4;
+        /// Its last attempt failed. Any delay is a back-off, which a shutdown may shorten.
+        const IS_RETRYING = 1 << 4;
         const HAS_STARTED = 1 << 5;
         const HOLDS_KEYS = 1 << 6;
-        const HOLDS_GROUP_PERMIT = 1 << 7;
+        /// It is a write of a `BatchWriter`.
+        const IS_BATCHED = 1 << 7;
     }
 }
 
@@ -40,14 +43,18 @@ impl AcceptedOptions {
         options.keys.extend(first_key);
         options.keys.sort_unstable();
         options.keys.dedup();
-        options.group.iter().for_each(TaskGroup::add_pending_task);
+        if let Some(group) = &options.group {
+            group.add_pending_task();
+        }
         Self(options)
     }
 }
 
 impl Drop for AcceptedOptions {
     fn drop(&mut self) {
-        self.0.group.iter().for_each(TaskGroup::remove_pending_task);
+        if let Some(group) = &self.0.group {
+            group.remove_pending_task();
+        }
     }
 }
 
@@ -58,7 +65,7 @@ pub(crate) struct QueuedTask<S: 'static, W: 'static> {
     token: Option<TokenRef>,
     /// Orders the tasks that fail together. The scheduler assigns it, and it wraps.
     pub(crate) sequence_number: u32,
-    /// Its entry in the scheduler's table of task kinds, once it has been a candidate to start.
+    /// Its entry in the pool's table of task kinds.
     pub(crate) kind_index: u16,
     /// Its own priority, or a higher one that it has inherited.
     pub(crate) priority: Priority,
@@ -80,6 +87,7 @@ impl<S, W> QueuedTask<S, W> {
         task: ManuallyDrop<impl Task<S, W>>,
         options: ManuallyDrop<TaskOptions>,
         mut flags: TaskFlags,
+        kind_index: u16,
         runnable_at: Time,
     ) -> Self {
         let TaskOptions {
@@ -98,7 +106,7 @@ impl<S, W> QueuedTask<S, W> {
         Self {
             token,
             sequence_number: 0,
-            kind_index: 0,
+            kind_index,
             priority,
             flags,
             job: Job::new(ManuallyDrop::into_inner(task)),
@@ -120,8 +128,8 @@ impl<S, W> QueuedTask<S, W> {
     }
 
     #[inline(always)]
-    pub(crate) fn has_handle(&self) -> bool {
-        self.flags.contains(TaskFlags::HAS_HANDLE)
+    pub(crate) fn ends_on_worker(&self) -> bool {
+        self.flags.contains(TaskFlags::ENDS_ON_WORKER)
     }
 
     #[inline(always)]
@@ -134,15 +142,23 @@ impl<S, W> QueuedTask<S, W> {
         self.deadline
     }
 
+    /// Its group, if that has a limit.
     #[inline(always)]
-    pub(crate) fn group(&self) -> Option<&TaskGroup> {
-        self.extended_options.as_ref()?.0.group.as_ref()
+    pub(crate) fn limited_group(&self) -> Option<&TaskGroup> {
+        self.extended_options.as_ref()?.0.group.as_ref().filter(|group| group.has_limit())
     }
 
-    /// 0 without a group, which is no group's ID.
+    #[inline(always)]
+    pub(crate) fn as_write(&mut self) -> Option<&mut dyn BatchedWrite<W>> {
+        if self.flags.contains(TaskFlags::IS_BATCHED) { self.job.as_write() } else { None }
+    }
+
     #[inline]
-    pub(crate) fn group_id(&self) -> usize {
-        self.group().map_or(0, TaskGroup::id)
+    pub(crate) fn get_gate_id(&mut self, kind: GateKind) -> Option<GateId> {
+        match kind {
+            GateKind::Group => self.limited_group().map(TaskGroup::gate_id),
+            GateKind::Writer => self.as_write().map(|write| write.writer_gate().id()),
+        }
     }
 
     pub(crate) fn is_cancellable(&self) -> bool {
@@ -160,44 +176,37 @@ impl<S, W> QueuedTask<S, W> {
         }
     }
 
-    /// The task's name. A `name` that panics must not unwind through the scheduler.
-    #[inline(always)]
-    pub(crate) fn get_name(&mut self) -> &'static str {
-        unwind::catch_panic(|| self.job.name()).unwrap_or_else(|payload| {
-            unwind::drop_payload(payload);
-            "(Task::name panicked)"
-        })
-    }
-
     /// Runs `process`, and contains its panic. `None` means that the task has its result.
     #[inline(always)]
-    pub(crate) fn process(&mut self, worker: &mut Worker<W>) -> Option<Continuation> {
+    pub(crate) fn process(&mut self, worker: &mut Worker<W>) -> Option<AttemptFailure> {
         mem::swap(&mut worker.token, &mut self.token);
         worker.deadline = self.deadline;
         let result = unwind::catch_panic(|| self.job.process(worker));
         mem::swap(&mut worker.token, &mut self.token);
-        let continuation = match result {
-            Ok(()) => worker.continuation.take()?,
-            Err(payload) => {
-                worker.continuation = None;
-                Continuation::Panicked(unwind::into_message(payload))
-            }
-        };
-        if let Continuation::Panicked(_) = continuation {
-            // The resource may be in the middle of a transaction.
-            worker.rebuild_resource();
+        worker.deadline = Time::NEVER;
+        if let Err(payload) = result {
+            worker.record_panic(payload);
         }
-        Some(continuation)
+        worker.take_failure()
     }
 
     /// A panic in that method counts as the default answer, which is the safe one.
     #[inline(always)]
     pub(crate) fn check_holds_keys(&mut self) -> bool {
         self.flags.contains(TaskFlags::HAS_KEYS)
-            && !self.has_handle()
+            && !self.ends_on_worker()
             && unwind::catch_panic(|| self.job.holds_keys_until_presented())
                 .map_err(unwind::drop_payload)
                 .unwrap_or(true)
+    }
+
+    /// See [`BatchedWrite::keep_unwritten`]. It does nothing to any other task.
+    pub(crate) fn keep_unwritten(&mut self) {
+        let sequence_number = self.sequence_number;
+        let keys = KeyList::from(self.keys());
+        if let Some(write) = self.as_write() {
+            unwind::suppress_panic(|| write.keep_unwritten(sequence_number, &keys));
+        }
     }
 
     /// Sends the result or `error` to the task's handle. It does not drop the closure's captures.
@@ -205,4 +214,13 @@ impl<S, W> QueuedTask<S, W> {
         self.extended_options = None;
         unwind::suppress_panic(|| self.job.deliver(error));
     }
+}
+
+/// The name that `read_name` returns. A `Task::name` that panics must not lose its task.
+#[inline(always)]
+pub(crate) fn catch_name(read_name: impl FnOnce() -> &'static str) -> &'static str {
+    unwind::catch_panic(read_name).unwrap_or_else(|payload| {
+        unwind::drop_payload(payload);
+        "(Task::name panicked)"
+    })
 }

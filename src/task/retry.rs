@@ -1,18 +1,19 @@
 //! Closures that are attempted again after an error.
 
 use std::any::type_name;
+use std::fmt::Debug;
 use std::num::NonZero;
 use std::time::Duration;
 
 use super::closure::Closure;
 use super::definition::TaskError;
 use super::work::{Named, Step, Work, impl_named};
-use super::worker::{Continuation, Worker};
+use super::worker::{AttemptFailure, Worker};
 
 /// In seconds. A first delay of zero grows from here.
 const MIN_GROWING_DELAY: f32 = 1e-6;
 
-/// When [`task_with_retry`] attempts its closure again.
+/// When [`task_with_retry`] or a [`BatchWriter`](crate::BatchWriter) attempts its closure again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct RetryPolicy {
@@ -27,8 +28,11 @@ impl RetryPolicy {
     /// random amount of up to a half, so that tasks that failed together do not retry together.
     /// There is no limit on the number of attempts.
     pub const fn exponential(first_delay: Duration, max_delay: Duration) -> Self {
-        let (next_delay, max_delay) = (first_delay.as_secs_f32(), max_delay.as_secs_f32());
-        Self { next_delay, max_delay, remaining_attempts: None }
+        Self {
+            next_delay: first_delay.as_secs_f32(),
+            max_delay: max_delay.as_secs_f32(),
+            remaining_attempts: None,
+        }
     }
 
     /// Limits the attempts, including the first.
@@ -41,27 +45,39 @@ impl RetryPolicy {
         self
     }
 
-    /// Runs one attempt. If it fails and may be repeated, `worker` is told when. Returns the
-    /// attempt's result and whether another follows.
-    pub(super) fn run_attempt<W, T, E>(
+    /// The back-off after one more failed attempt, whatever the limit on attempts is.
+    pub(super) fn take_delay(&mut self, random: &mut fastrand::Rng) -> Duration {
+        let delay = self.next_delay.min(self.max_delay);
+        self.next_delay = (2.0 * delay).max(MIN_GROWING_DELAY);
+        Duration::try_from_secs_f32(delay * (1.0 - random.f32() / 2.0)).unwrap_or(Duration::MAX)
+    }
+
+    /// What follows an attempt on `worker` that has returned an error.
+    pub(crate) fn judge_failure<W>(&mut self, worker: &mut Worker<W>) -> AttemptFailure {
+        let is_last = self.remaining_attempts.is_some_and(|count| count.get() == 1);
+        if is_last || worker.is_error_permanent() {
+            return AttemptFailure::Rejected;
+        }
+        self.remaining_attempts =
+            self.remaining_attempts.and_then(|count| NonZero::new(count.get() - 1));
+        AttemptFailure::RetryAfter(self.take_delay(worker.random()))
+    }
+
+    /// Runs one attempt of a task, and tells `worker` how the task continues. Returns the attempt's
+    /// result and whether another follows.
+    pub(super) fn run_attempt<W, T, E: Debug>(
         &mut self,
         worker: &mut Worker<W>,
         attempt: impl FnOnce(&mut Worker<W>) -> Result<T, E>,
     ) -> (Result<T, E>, bool) {
-        worker.is_error_permanent = false;
-        let result = attempt(worker);
-        let is_last = self.remaining_attempts.is_some_and(|count| count.get() == 1);
-        if result.is_ok() || is_last || worker.is_error_permanent {
+        let result = worker.run_attempt(attempt);
+        if result.is_ok() {
             return (result, false);
         }
-        self.remaining_attempts =
-            self.remaining_attempts.and_then(|count| NonZero::new(count.get() - 1));
-        let delay = self.next_delay.min(self.max_delay);
-        self.next_delay = (2.0 * delay).max(MIN_GROWING_DELAY);
-        let jittered = Duration::try_from_secs_f32(delay * (1.0 - worker.random.f32() / 2.0))
-            .unwrap_or(Duration::MAX);
-        worker.continuation = Some(Continuation::RetryAfter(jittered));
-        (result, true)
+        let failure = self.judge_failure(worker);
+        let is_retried = matches!(failure, AttemptFailure::RetryAfter(_));
+        worker.set_failure(failure);
+        (result, is_retried)
     }
 }
 
@@ -72,7 +88,9 @@ impl RetryPolicy {
 /// [`Worker::stop_retrying`], when the task is cancelled or expires, or at a shutdown's deadline.
 ///
 /// The callback or handle gets `Ok` with the last attempt's result, which is the last error if
-/// none succeeded. It gets a [`TaskError`] only if there was no attempt, or if one panicked.
+/// none succeeded. It gets a [`TaskError`] only if there was no attempt, if one panicked, or if a
+/// later snapshot replaced the task. An error's `Debug` text goes to a rate-limited warning and to
+/// [`TaskStats::last_error`](crate::TaskStats::last_error).
 /// [`write_with_retry`](crate::write_with_retry) also returns the data of a write that fails.
 ///
 /// ```
@@ -112,7 +130,7 @@ impl_named!(Retrying<F, E>);
 impl<W, T, E, F> Work<W, Result<T, E>> for Retrying<F, E>
 where
     F: FnMut(&mut Worker<W>) -> Result<T, E> + Send + 'static,
-    E: Send + 'static,
+    E: Debug + Send + 'static,
 {
     fn run(mut self, worker: &mut Worker<W>) -> Step<Self, Result<T, E>> {
         match self.policy.run_attempt(worker, &mut self.attempt) {
@@ -122,6 +140,9 @@ where
     }
 
     fn take_partial_result(&mut self, error: TaskError) -> Result<Result<T, E>, TaskError> {
+        if error == TaskError::Superseded {
+            return Err(error);
+        }
         self.last_error.take().map(|last_error| Err(*last_error)).ok_or(error)
     }
 

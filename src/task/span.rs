@@ -6,6 +6,7 @@ use std::mem::DropGuard;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Span, dispatcher};
 
+use super::batched_write::BatchedWrite;
 use super::definition::{Delivery, Task, TaskError, TaskState};
 use super::worker::Worker;
 use crate::unwind;
@@ -95,5 +96,13 @@ impl<S, W, T: Task<S, W>> Task<S, W> for Traced<T> {
 
     fn can_fail_here(&self) -> bool {
         self.task.can_fail_here()
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.task.is_replayable()
+    }
+
+    fn as_write(&mut self) -> Option<&mut dyn BatchedWrite<W>> {
+        self.task.as_write()
     }
 }

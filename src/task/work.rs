@@ -9,6 +9,10 @@ use super::worker::Worker;
 /// `W`. Only this crate implements it; name it to write a function that returns
 /// `Closure<impl Work<W, T>, T>`.
 pub trait Work<W, T>: Named + Send + Sized + 'static {
+    /// See `Task::is_replayable`.
+    #[doc(hidden)]
+    const IS_REPLAYABLE: bool = false;
+
     #[doc(hidden)]
     fn run(self, worker: &mut Worker<W>) -> Step<Self, T>;
 
@@ -89,6 +93,8 @@ impl<W, T, F: FnOnce(&mut Worker<W>) -> T + Send + 'static> Work<W, T> for WithW
 }
 
 impl<W, T, F: Work<W, T>> Work<W, T> for Renamed<F> {
+    const IS_REPLAYABLE: bool = F::IS_REPLAYABLE;
+
     #[inline]
     fn run(self, worker: &mut Worker<W>) -> Step<Self, T> {
         match self.0.run(worker) {

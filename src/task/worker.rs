@@ -1,33 +1,24 @@
 //! A running task's view of its thread.
 
-use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::fmt::{self, Debug};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::back_off::BackOff;
 use super::cancel::TokenRef;
+use super::error_text::format_error;
 use crate::clock::{Clock, Time};
+use crate::lifecycle::Lifecycle;
+use crate::unwind::{self, Payload};
 
-/// The deadline of a pool's shutdown, once that has begun.
-#[derive(Default)]
-pub(crate) struct ShutdownDeadline(OnceLock<Time>);
-
-impl ShutdownDeadline {
-    /// Only the first call has an effect.
-    pub(crate) fn set_deadline(&self, deadline: Time) {
-        self.0.get_or_init(|| deadline);
-    }
-
-    #[inline]
-    pub(crate) fn get_deadline(&self) -> Option<Time> {
-        self.0.get().copied()
-    }
-}
-
-/// What a closure with a retry policy asks for when an attempt has not finished it.
-pub(crate) enum Continuation {
+/// Why a run gave no result, or an error as its result. Users cannot name it.
+#[derive(Debug)]
+pub enum AttemptFailure {
     RetryAfter(Duration),
-    /// The attempt panicked with this message. The closure has kept its data for the callback.
-    Panicked(String),
+    /// It returned an error, and is not attempted again.
+    Rejected,
+    /// It panicked with this message.
+    Panicked(Box<str>),
 }
 
 /// The worker that is running a task. It owns the resource that the factory of
@@ -35,29 +26,29 @@ pub(crate) enum Continuation {
 pub struct Worker<W = ()> {
     resource: W,
     clock: Clock,
-    shutdown_deadline: Arc<ShutdownDeadline>,
+    lifecycle: Arc<Lifecycle>,
     /// The running task's token. It is moved here, since a clone would contend with the main thread.
     pub(super) token: Option<TokenRef>,
     pub(super) deadline: Time,
-    pub(super) continuation: Option<Continuation>,
-    pub(super) is_error_permanent: bool,
-    /// For jitter. Its seed is fixed in a deterministic pool.
-    pub(super) random: fastrand::Rng,
+    failure: Option<AttemptFailure>,
+    /// The text of the error that the current run's attempt returned.
+    error_text: Option<String>,
+    is_error_permanent: bool,
+    random: fastrand::Rng,
     needs_rebuild: bool,
 }
 
 impl<W> Worker<W> {
-    pub(crate) fn new(resource: W, clock: Clock, shutdown_deadline: Arc<ShutdownDeadline>) -> Self {
+    pub(crate) fn new(resource: W, clock: Clock, lifecycle: Arc<Lifecycle>) -> Self {
         Self {
             resource,
-            random: clock
-                .as_manual()
-                .map_or_else(fastrand::Rng::new, |_| fastrand::Rng::with_seed(0)),
+            random: clock.make_random(),
             clock,
-            shutdown_deadline,
+            lifecycle,
             token: None,
             deadline: Time::NEVER,
-            continuation: None,
+            failure: None,
+            error_text: None,
             is_error_permanent: false,
             needs_rebuild: false,
         }
@@ -76,7 +67,8 @@ impl<W> Worker<W> {
     }
 
     /// Marks the error that the current attempt of a [`task_with_retry`](crate::task_with_retry)
-    /// returns as permanent, so that it goes to the callback without a further attempt.
+    /// returns as permanent, so that it goes to the callback without a further attempt. A
+    /// [`BatchWriter`](crate::BatchWriter) splits its batch until the invalid write stands alone.
     pub fn stop_retrying(&mut self) {
         self.is_error_permanent = true;
     }
@@ -85,8 +77,8 @@ impl<W> Worker<W> {
     /// of the pool's shutdown has. A long task can poll this and stop early.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        let deadline =
-            self.shutdown_deadline.get_deadline().unwrap_or(Time::NEVER).min(self.deadline);
+        let shutdown = self.lifecycle.get_policy();
+        let deadline = shutdown.map_or(Time::NEVER, |it| it.cancel_at()).min(self.deadline);
         self.token.as_ref().is_some_and(TokenRef::is_cancelled)
             || deadline != Time::NEVER && deadline <= self.clock.now()
     }
@@ -94,6 +86,48 @@ impl<W> Worker<W> {
     #[inline]
     pub(crate) fn needs_rebuild(&self) -> bool {
         self.needs_rebuild
+    }
+
+    /// Calls `attempt`, and keeps the text of its error.
+    #[inline]
+    pub(crate) fn run_attempt<T, E: Debug>(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.is_error_permanent = false;
+        attempt(self).inspect_err(|error| self.error_text = Some(format_error(error)))
+    }
+
+    pub(crate) fn is_error_permanent(&self) -> bool {
+        self.is_error_permanent
+    }
+
+    pub(crate) fn take_error_text(&mut self) -> Option<String> {
+        self.error_text.take()
+    }
+
+    pub(super) fn set_failure(&mut self, failure: AttemptFailure) {
+        self.failure = Some(failure);
+    }
+
+    #[cold]
+    pub(crate) fn record_panic(&mut self, payload: Payload) {
+        self.set_failure(AttemptFailure::Panicked(unwind::into_message(payload).into()));
+        // The resource may be in the middle of a transaction.
+        self.rebuild_resource();
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_failure(&mut self) -> Option<AttemptFailure> {
+        self.failure.take()
+    }
+
+    pub(super) fn random(&mut self) -> &mut fastrand::Rng {
+        &mut self.random
+    }
+
+    pub(super) fn start_back_off(&mut self, back_off: &mut BackOff) {
+        back_off.record_failure(self.lifecycle.get_policy(), &mut self.random, self.clock.now());
     }
 }
 

@@ -7,7 +7,7 @@ use super::closure::Closure;
 use super::definition::{Task, TaskError};
 use super::retry::RetryPolicy;
 use super::work::{Named, Step, Work, impl_named};
-use super::worker::{Continuation, Worker};
+use super::worker::Worker;
 use crate::unwind;
 
 /// As [`task_with_retry`](crate::task_with_retry), but the task owns `data` and lends it to each
@@ -65,6 +65,12 @@ pub enum WriteError<E> {
 }
 
 impl<D, E> FailedWrite<D, E> {
+    /// Whether a shutdown ended the write. Only such a write is safe to replay, because no later
+    /// write of its keys has been stored.
+    pub fn is_shut_down(&self) -> bool {
+        matches!(self.error, WriteError::Aborted { cause: TaskError::ShutDown, .. })
+    }
+
     /// Whether a later snapshot replaced this one, so that nothing is lost.
     pub fn is_superseded(&self) -> bool {
         matches!(self.error, WriteError::Aborted { cause: TaskError::Superseded, .. })
@@ -110,7 +116,7 @@ impl<F, D> WriteTask<F, D> {
         C: FnOnce(&mut S, Result<T, FailedWrite<D, E>>) + Send + 'static,
         D: Send + 'static,
         T: Send + 'static,
-        E: Send + 'static,
+        E: fmt::Debug + Send + 'static,
     {
         let Self { attempt, policy, data, name } = self;
         let work = Writing { attempt, policy, data: Some(data), last_error: None };
@@ -146,8 +152,10 @@ impl<W, D, T, E, F> Work<W, Result<T, FailedWrite<D, E>>> for Writing<F, D, E>
 where
     F: FnMut(&mut Worker<W>, &D) -> Result<T, E> + Send + 'static,
     D: Send + 'static,
-    E: Send + 'static,
+    E: fmt::Debug + Send + 'static,
 {
+    const IS_REPLAYABLE: bool = true;
+
     fn run(mut self, worker: &mut Worker<W>) -> Step<Self, Result<T, FailedWrite<D, E>>> {
         let data = self.data.as_ref().expect("a write that has failed does not run");
         let attempt = |worker: &mut Worker<W>| (self.attempt)(worker, data);
@@ -160,7 +168,7 @@ where
                 return Step::Unfinished(self);
             }
             Err(payload) => {
-                worker.continuation = Some(Continuation::Panicked(unwind::into_message(payload)));
+                worker.record_panic(payload);
                 return Step::Unfinished(self);
             }
         };

@@ -8,6 +8,8 @@ use crate::sync::{AtomicBool, AtomicU64, Parker, SeqCst, fence, store_load_barri
 /// The supervisor handles timers and cancellations at most this often, so a burst of them costs one
 /// wake-up.
 pub(crate) const TIMER_RESOLUTION: Duration = Duration::from_micros(500);
+/// The supervisor checks a worker that runs short tasks this often, in case one of them blocks.
+pub(crate) const SHORT_RUN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 /// While every worker is busy, the supervisor examines new tasks at this interval.
 pub(crate) const SATURATED_POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// The interval of warnings, metrics and memory trimming while a pool is in use.
@@ -44,7 +46,11 @@ impl DeadlineParker {
         let is_earliest =
             nanos < self.deadline.load(SeqCst) && nanos < self.deadline.fetch_min(nanos, SeqCst);
         store_load_barrier();
-        is_earliest && self.is_parked.load(SeqCst) && (self.unpark(), true).1
+        let should_unpark = is_earliest && self.is_parked.load(SeqCst);
+        if should_unpark {
+            self.unpark();
+        }
+        should_unpark
     }
 
     /// Runs the owner's `step`, and parks until the time that it returns or an earlier requested

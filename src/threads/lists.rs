@@ -40,7 +40,6 @@ pub(crate) struct ThreadLists {
     max_threads: usize,
     /// Set while the supervisor waits to retry a failed start. It checks for requests afterwards.
     is_backing_off: bool,
-    is_closed: bool,
 }
 
 fn remove_worker(list: &mut Vec<Arc<WorkerHandle>>, index: usize) -> Option<Arc<WorkerHandle>> {
@@ -72,15 +71,9 @@ impl ThreadLists {
 
     /// Asks the workers above `max_threads` to stop.
     pub(crate) fn set_limits(&mut self, max_threads: usize, is_backing_off: bool) {
-        let max_threads = if self.is_closed { 0 } else { max_threads };
-        (self.max_threads, self.is_backing_off) = (max_threads, is_backing_off);
+        self.max_threads = max_threads;
+        self.is_backing_off = is_backing_off;
         self.stop_workers_above(max_threads);
-    }
-
-    /// Asks every worker to stop, and keeps a supervisor that has not noticed from replacing them.
-    pub(crate) fn close(&mut self) {
-        self.is_closed = true;
-        self.set_limits(0, false);
     }
 
     /// Makes the handle for a thread that is about to be started.

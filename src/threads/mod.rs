@@ -12,11 +12,12 @@ mod worker_set;
 
 pub(crate) use background::BackgroundThread;
 pub(crate) use deadline_parker::{
-    DeadlineParker, MONITOR_INTERVAL, SATURATED_POLL_INTERVAL, TIMER_RESOLUTION,
+    DeadlineParker, MONITOR_INTERVAL, SATURATED_POLL_INTERVAL, SHORT_RUN_CHECK_INTERVAL,
+    TIMER_RESOLUTION,
 };
 pub(crate) use exit_hook::ThreadExitHook;
 pub(crate) use lists::{ThreadLists, WorkerHandle};
-pub(crate) use worker_set::{WakeHint, WorkSource, WorkerSet};
+pub(crate) use worker_set::{LOCK_BOUND_RUN_NANOS, WakeHint, WorkSource, WorkerSet};
 
 use std::io;
 use std::thread::{self, JoinHandle};
@@ -28,8 +29,5 @@ pub(crate) fn spawn_thread(
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     let builder = thread::Builder::new().name(name);
-    match stack_size {
-        0 => builder.spawn(body),
-        _ => builder.stack_size(stack_size).spawn(body),
-    }
+    if stack_size == 0 { builder.spawn(body) } else { builder.stack_size(stack_size).spawn(body) }
 }

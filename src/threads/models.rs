@@ -33,7 +33,7 @@ impl WorkSource for ShortTasks<'_> {
     }
 
     fn get_hint(&self) -> WakeHint {
-        WakeHint::Short { has_backlog: true, needs_help: false }
+        WakeHint::Short { has_backlog: true, useful_worker_count: 1 }
     }
 
     fn count_waiting(&mut self) -> usize {

@@ -32,9 +32,13 @@ const RUNNING_SHORT_TASKS: u8 = 2;
 /// How many times a worker polls an empty queue before it parks.
 const POLL_COUNT: u32 = if MODELLED { 1 } else { 4 };
 /// Each poll costs a running producer cache misses, so some work accumulates between polls.
-const POLL_INTERVAL: Duration = Duration::from_micros(2);
+const SPIN_INTERVAL: Duration = Duration::from_micros(2);
 /// Spinning workers contend for the queue, so more than this many do not lower the latency.
 const MAX_SPINNERS: usize = 4;
+
+/// Tasks that are shorter than this gain nothing from a second worker, which would mostly wait for
+/// the scheduler's lock. Examining one in advance also takes about as long as running it.
+pub(crate) const LOCK_BOUND_RUN_NANOS: u64 = 1000;
 
 /// What a worker that has found work does about the rest of the queue.
 #[derive(Clone, Copy)]
@@ -42,7 +46,7 @@ pub(crate) enum WakeHint {
     /// The work may block or take long, so other workers must take over the queue.
     Long { has_backlog: bool },
     /// The worker returns sooner than another could wake, so it stays responsible for the queue.
-    Short { has_backlog: bool, needs_help: bool },
+    Short { has_backlog: bool, useful_worker_count: u16 },
 }
 
 /// Where a worker gets its work.
@@ -65,7 +69,8 @@ pub(crate) trait WorkSource {
     /// How many more workers could start work now. It must see every earlier `SeqCst` store.
     fn count_waiting(&mut self) -> usize;
 
-    /// Called when the worker starts to count as searching while it runs short tasks.
+    /// Called when the worker starts to count as searching while it runs short tasks, and when it
+    /// has woken another for them.
     fn on_short_run(&mut self) {}
 
     fn on_park(&mut self, _now: Time) {}
@@ -79,6 +84,7 @@ pub(crate) struct WorkerSet {
     /// Unparked when a worker is requested and none is free.
     supervisor: Arc<DeadlineParker>,
     is_growth_requested: AtomicBool,
+    core_count: usize,
     max_spinners: usize,
     /// How many workers each one wakes. Two make a tree; on two cores that gains nothing.
     fan_out: usize,
@@ -91,6 +97,7 @@ impl WorkerSet {
             lists: CombiningMutex::default(),
             supervisor,
             is_growth_requested: AtomicBool::new(false),
+            core_count,
             max_spinners: (core_count / 2).clamp(1, MAX_SPINNERS),
             fan_out: if core_count > 2 { 2 } else { 1 },
         }
@@ -122,10 +129,13 @@ impl WorkerSet {
         if lists.free_count() == 0 {
             let can_grow = lists.can_grow();
             drop(lists);
-            match self.is_worker_requested() {
-                true if can_grow => self.supervisor.unpark(),
-                true => _ = self.supervisor.unpark_by(Time::now().after(SATURATED_POLL_INTERVAL)),
-                false => {}
+            if !self.is_worker_requested() {
+                return;
+            }
+            if can_grow {
+                self.supervisor.unpark();
+            } else {
+                self.supervisor.unpark_by(Time::now().after(SATURATED_POLL_INTERVAL));
             }
         } else if self.replace_state(REQUESTED, ONE_SEARCHER) {
             let worker = lists.pop_free().expect("`free_count` is above 0");
@@ -143,8 +153,11 @@ impl WorkerSet {
 
     /// Clears an unserved request, and repeats it if work is still waiting.
     pub(crate) fn renew_request(&self, has_work: impl FnOnce() -> bool) {
-        if self.replace_state(REQUESTED, 0) && (store_load_barrier(), has_work()).1 {
-            self.request_worker();
+        if self.replace_state(REQUESTED, 0) {
+            store_load_barrier();
+            if has_work() {
+                self.request_worker();
+            }
         }
     }
 
@@ -152,9 +165,13 @@ impl WorkerSet {
     /// block on the lists.
     pub(crate) fn wake_additional_worker(&self) -> bool {
         let worker = self.update_lists(|lists| {
-            lists.pop_free().inspect(|worker| _ = self.set_search_state(worker, SEARCHING))
+            let worker = lists.pop_free()?;
+            self.set_search_state(&worker, SEARCHING);
+            Some(worker)
         });
-        worker.inspect(|worker| worker.parker.unpark()).is_some()
+        let Some(worker) = worker else { return false };
+        worker.parker.unpark();
+        true
     }
 
     /// As [`wake_additional_worker`](Self::wake_additional_worker), but has the pool grow if no
@@ -213,7 +230,7 @@ impl WorkerSet {
         self.state.load(SeqCst) / ONE_SEARCHER
     }
 
-    /// Gives up responsibility for the queue, and wakes workers for whatever waits in it.
+    /// Ends the worker's responsibility for the queue, and wakes workers for whatever waits in it.
     pub(crate) fn stop_searching(&self, worker: &WorkerHandle, source: &mut impl WorkSource) {
         self.set_search_state(worker, NOT_SEARCHING);
         let waiting_count = source.count_waiting();
@@ -243,15 +260,17 @@ impl WorkerSet {
         let work = known.or_else(|| self.search_for_work(worker, source))?;
         let search_state = worker.search_state.load(Relaxed);
         match source.get_hint() {
-            WakeHint::Short { has_backlog, needs_help }
+            WakeHint::Short { has_backlog, useful_worker_count }
                 if has_backlog || search_state == RUNNING_SHORT_TASKS =>
             {
                 if search_state != RUNNING_SHORT_TASKS {
                     self.set_search_state(worker, RUNNING_SHORT_TASKS);
                     source.on_short_run();
                 }
-                if needs_help {
+                let worker_count = self.core_count.min(useful_worker_count.into());
+                if worker_count > 1 && self.count_searching() < worker_count {
                     self.wake_or_start_worker();
+                    source.on_short_run();
                 }
             }
             _ if search_state != NOT_SEARCHING => self.stop_searching(worker, source),
@@ -280,7 +299,7 @@ impl WorkerSet {
                 }
                 let may_spin = self.count_searching() <= self.max_spinners;
                 if may_spin && !std::mem::take(&mut is_woken) {
-                    spin_for(POLL_INTERVAL);
+                    spin_for(SPIN_INTERVAL);
                 }
                 match source.poll_work() {
                     None if may_spin => {}

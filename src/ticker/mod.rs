@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Select};
 use self::stats::TickRecorder;
 pub use self::stats::TickerStats;
 use crate::clock::{Clock, ManualClock, Time, to_nanos};
-use crate::cpu_limit::{self, CpuLimit, TickSource};
+use crate::cpu_limit::{self, TickSource};
 
 /// Paces a loop at a fixed rate, without drift.
 ///
@@ -154,18 +154,15 @@ impl Ticker {
 
     /// Returns `false` if a message ended the wait.
     fn sleep_until(&self, due: Time, ready: &[&Receiver<()>]) -> bool {
-        if let Clock::Manual(clock) = &self.clock {
-            if ready.iter().any(|channel| channel.try_recv().is_ok()) {
-                return false;
+        if self.clock.is_simulated() {
+            let has_message = ready.iter().any(|channel| channel.try_recv().is_ok());
+            if !has_message {
+                self.clock.advance_to(due);
             }
-            clock.advance_to(due);
-            return true;
+            return !has_message;
         }
-        cpu_limit::set_sleeping_until(due);
-        CpuLimit::global().notify_core_released();
-        let has_message = wait_for_message(ready, due.to_instant());
-        cpu_limit::set_sleeping_until(Time::ZERO);
-        !has_message
+        let _lent_core = cpu_limit::lend_core_until(due);
+        !wait_for_message(ready, due.to_instant())
     }
 
     fn start_tick(&mut self, due: Time) -> TickInfo {
@@ -176,7 +173,7 @@ impl Ticker {
         let due = due.after(Duration::from_nanos(skipped_count * period_nanos));
         self.last_due = Some(due);
         self.started_at = Some(now);
-        if self.clock.as_manual().is_none() {
+        if !self.clock.is_simulated() {
             cpu_limit::record_tick(TickSource::Ticker);
         }
         let number = self.recorder.record_start(due, now, skipped_count);

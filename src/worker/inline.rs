@@ -2,34 +2,33 @@
 
 use std::sync::Arc;
 
-use super::resource::BuildFailure;
-use super::thread::WorkerEnvironment;
+use super::context::WorkerContext;
+use super::resource::{BuildFailure, ResourceFactory};
 use crate::context::ThreadContext;
-use crate::cpu_limit::CpuAccount;
-use crate::scheduler::{Run, Runner};
-use crate::stats::Activity;
+use crate::registry::Registry;
+use crate::scheduler::{Intake, Run};
 use crate::task::{ThreadBound, Worker};
-use crate::threads::WorkSource;
 use crate::unwind;
 
 pub(crate) struct InlineWorker<S: 'static, W: 'static> {
-    environment: Arc<WorkerEnvironment<S, W>>,
+    registry: Arc<Registry<S, W>>,
+    factory: Arc<ResourceFactory<W>>,
     /// A pool that moves to another thread builds a new resource there.
     worker: Option<ThreadBound<Worker<W>>>,
-    /// Tasks that simulated workers have claimed and have not run yet.
-    claimed: Vec<Run<S, W>>,
+    /// Tasks that have been claimed and have not run yet, each with its simulated worker's index.
+    claimed: Vec<(usize, Run<S, W>)>,
     /// With a seed, up to `max_create` tasks are claimed, and a random one runs next.
     random: Option<fastrand::Rng>,
     is_held: bool,
 }
 
 impl<S, W> InlineWorker<S, W> {
-    pub(crate) fn new(environment: Arc<WorkerEnvironment<S, W>>) -> Self {
-        Self { environment, worker: None, claimed: Vec::new(), random: None, is_held: false }
+    pub(crate) fn new(registry: Arc<Registry<S, W>>, factory: Arc<ResourceFactory<W>>) -> Self {
+        Self { registry, factory, worker: None, claimed: Vec::new(), random: None, is_held: false }
     }
 
     pub(crate) fn build_resource(&mut self) -> Result<(), BuildFailure> {
-        self.worker = ThreadBound::new(Box::new(self.environment.build_worker()?));
+        self.worker = ThreadBound::new(Box::new(self.factory.build_worker(&self.registry)?));
         Ok(())
     }
 
@@ -41,52 +40,84 @@ impl<S, W> InlineWorker<S, W> {
         self.random = Some(fastrand::Rng::with_seed(seed));
     }
 
-    pub(crate) fn set_held(&mut self, is_held: bool) {
-        self.is_held = is_held;
+    pub(crate) fn hold_tasks(&mut self) {
+        self.is_held = true;
     }
 
-    /// Whether `run_tasks` would try to run a task.
-    pub(crate) fn has_work(&self) -> bool {
-        let startable_count = self.environment.scheduler.drain_inbox(u64::MAX);
-        if self.is_held {
-            self.environment.scheduler.revoke_group_permits();
-        }
+    pub(crate) fn release_tasks(&mut self) {
+        self.is_held = false;
+    }
+
+    /// Examines every task, and returns whether `run_tasks` would try to run one.
+    pub(crate) fn find_work(&self) -> bool {
+        let startable_count = self.registry.scheduler.drain_inbox(u64::MAX);
         !self.is_held && startable_count + self.claimed.len() > 0
     }
 
     /// Runs up to `max_count` tasks, and returns how many. `None` means that tasks are waiting
-    /// because the resource could not be built.
+    /// because the resource could not be built. What these tasks add or retry waits for the next
+    /// call, so that the call always returns.
     pub(crate) fn run_tasks(&mut self, max_count: usize) -> Option<usize> {
-        let (environment, activity) = (self.environment.clone(), Activity::default());
-        let _context = ThreadContext::Task(environment.pool_id).enter();
-        let runner = Runner::new(usize::MAX, &activity, CpuAccount::new(None));
-        let mut processor = environment.make_processor(runner);
-        let max_claimed =
-            self.random.as_ref().map_or(1, |_| environment.settings.get_config().max_create);
-        let (mut cached, mut run_count) = (self.worker.take().and_then(|mut it| it.take()), 0);
-        while self.has_work() && run_count < max_count {
-            let built = cached.take().map_or_else(|| environment.build_worker().map(Box::new), Ok);
-            let log_failure = |failure| {
-                unwind::suppress_panic(
-                    || log::error!(target: "tickpool", "tasks cannot run: {failure}"),
-                )
+        let _context = ThreadContext::Task(self.registry.pool_id).enter();
+        if !self.find_work() {
+            return Some(0);
+        }
+        let mut cached = self.worker.take().and_then(|mut worker| worker.take());
+        let mut run_count = 0;
+        while run_count < max_count
+            && self.claimed.len() + self.registry.scheduler.count_startable() > 0
+        {
+            let mut worker = match cached.take() {
+                Some(worker) => worker,
+                None => self.build_replacement()?,
             };
-            let mut worker = built.map_err(log_failure).ok()?;
-            while run_count < max_count && !worker.needs_rebuild() {
-                let claims = std::iter::from_fn(|| processor.poll_work());
-                self.claimed.extend(claims.take(max_claimed.saturating_sub(self.claimed.len())));
-                let Some(last) = self.claimed.len().checked_sub(1) else { break };
-                let index = self.random.as_mut().map_or(0, |random| random.usize(..=last));
-                processor.run_task(self.claimed.remove(index), &mut worker);
-                processor.release_work();
-                run_count += 1;
+            let has_run = self.run_next_task(&mut worker);
+            if worker.needs_rebuild() {
+                unwind::suppress_panic(|| drop(worker));
+            } else {
+                cached = Some(worker);
             }
-            match worker.needs_rebuild() {
-                true => unwind::suppress_panic(|| drop(worker)),
-                false => cached = Some(worker),
+            if !has_run {
+                break;
             }
+            run_count += 1;
         }
         self.worker = cached.and_then(ThreadBound::new);
+        // These tasks may have cancelled or unblocked others.
+        self.find_work();
         Some(run_count)
+    }
+
+    fn build_replacement(&self) -> Option<Box<Worker<W>>> {
+        let log_failure = |failure| {
+            unwind::suppress_panic(
+                || log::error!(target: "tickpool", "tasks cannot run: {failure}"),
+            );
+        };
+        self.factory.build_worker(&self.registry).map(Box::new).map_err(log_failure).ok()
+    }
+
+    /// Returns whether there was a task.
+    fn run_next_task(&mut self, worker: &mut Worker<W>) -> bool {
+        let registry = &*self.registry;
+        let make_context =
+            |index| WorkerContext::new(registry, registry.counters.get_record(index));
+        let worker_count =
+            self.random.as_ref().map_or(1, |_| registry.settings.get_config().max_create);
+        for index in 0..worker_count {
+            if self.claimed.iter().all(|&(other, _)| other != index) {
+                let Some(run) = make_context(index).claim_task(Intake::Closed) else { break };
+                self.claimed.push((index, run));
+            }
+        }
+        if self.claimed.is_empty() {
+            return false;
+        }
+        let position = self.random.as_mut().map_or(0, |random| random.usize(..self.claimed.len()));
+        let (index, run) = self.claimed.remove(position);
+        let mut context = make_context(index);
+        context.run_task(run, worker, Intake::Closed);
+        context.release_work();
+        true
     }
 }

@@ -2,9 +2,16 @@
 
 use std::any::Any;
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use crate::error::StartError;
+use crate::registry::Registry;
+use crate::task::{RetryPolicy, Worker};
 use crate::unwind;
+
+/// A brief fault costs little, and a database that is down gets a connection attempt every 2 s.
+pub(crate) const FACTORY_RETRY_POLICY: RetryPolicy =
+    RetryPolicy::exponential(Duration::from_millis(10), Duration::from_secs(2));
 
 pub(crate) struct ResourceFactory<W>(Box<dyn Fn() -> Result<W, BuildFailure> + Send + Sync>);
 
@@ -20,13 +27,23 @@ impl<W> ResourceFactory<W> {
     ) -> Self {
         Self(Box::new(move || {
             build().map_err(|error| BuildFailure {
-                message: error.to_string(),
+                // The alternate form includes the causes of an `anyhow::Error`.
+                message: format!("{error:#}"),
                 error: Some(Box::new(error)),
             })
         }))
     }
 
-    pub(crate) fn build_resource(&self) -> Result<W, BuildFailure> {
+    pub(crate) fn build_worker<S>(
+        &self,
+        registry: &Registry<S, W>,
+    ) -> Result<Worker<W>, BuildFailure> {
+        let result = self.build_resource();
+        registry.counters.record_factory_call(&result);
+        Ok(Worker::new(result?, registry.clock.clone(), registry.lifecycle.clone()))
+    }
+
+    fn build_resource(&self) -> Result<W, BuildFailure> {
         unwind::catch_panic(&*self.0).map_err(|payload| BuildFailure {
             message: unwind::into_message(payload),
             error: None,

@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::thread;
 
-use tickpool::{AddTaskError, Refusal, Submitter, Task, TaskState, ThreadPool, task};
+use tickpool::{AddTaskError, Config, Refusal, Submitter, Task, TaskState, ThreadPool, task};
 
 use crate::support::*;
 
 #[test]
 fn process_runs_on_a_named_worker_and_the_callback_on_the_ticking_thread() {
-    let mut pool = ThreadPool::new(make_config().thread_name("paths")).unwrap();
+    let mut pool = ThreadPool::new(Config::default().thread_name("paths")).unwrap();
     let name = task(|| thread::current().name().unwrap().to_owned());
     pool.add_task(
         name.on_completed(|seen: &mut Option<_>, name| {
@@ -27,7 +27,7 @@ fn process_runs_on_a_named_worker_and_the_callback_on_the_ticking_thread() {
 
 #[test]
 fn one_worker_keeps_the_order_of_plain_and_other_tasks() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     for number in 0..2000 {
         let options =
             if number % 7 < 3 { TaskOptions::new().key(number.into()) } else { TaskOptions::new() };
@@ -69,7 +69,7 @@ fn a_task_continues_on_the_main_thread_once_a_tick() {
 
 #[test]
 fn a_task_continues_on_a_worker_even_in_a_full_pool() {
-    let mut pool = Pool::new(make_config().max_pending(1)).unwrap();
+    let mut pool = Pool::new(Config::default().max_pending(1)).unwrap();
     let job = make_scripted(1, [TaskState::ContinueOnWorker; 3]);
     let runs = job.runs.clone();
     pool.add_task(job).unwrap();
@@ -79,7 +79,7 @@ fn a_task_continues_on_a_worker_even_in_a_full_pool() {
 
 #[test]
 fn a_full_pool_returns_the_task() {
-    let mut pool = Pool::new(make_config().max_pending(3)).unwrap();
+    let mut pool = Pool::new(Config::default().max_pending(3)).unwrap();
     pool.add_task(make_empty_task(0)).unwrap();
     pool.add_task_with(make_empty_task(1), TaskOptions::new().key(1)).unwrap();
     pool.add_task(make_empty_task(2)).unwrap();
@@ -99,7 +99,7 @@ fn a_full_pool_returns_the_task() {
 
 #[test]
 fn racing_producers_never_exceed_max_pending() {
-    let (mut pool, latch) = make_blocked_pool(make_config().max_pending(1001));
+    let (mut pool, latch) = make_blocked_pool(Config::default().max_pending(1001));
     let accepted = Counter::default();
     thread::scope(|scope| {
         for producer in 0..4 {
@@ -128,7 +128,7 @@ fn racing_producers_never_exceed_max_pending() {
 
 #[test]
 fn a_callback_may_exceed_max_pending_and_a_task_may_not() {
-    let mut pool = Pool::new(make_config().max_pending(1)).unwrap();
+    let mut pool = Pool::new(Config::default().max_pending(1)).unwrap();
     let in_task = pool.submitter();
     let in_callback = pool.submitter();
     let job = task(move || in_task.add_task(make_empty_task(9)).map_err(Refusal::from));
@@ -144,7 +144,7 @@ fn a_callback_may_exceed_max_pending_and_a_task_may_not() {
 
 #[test]
 fn add_tasks_returns_all_that_it_did_not_add() {
-    let mut pool = Pool::deterministic(make_config().max_pending(4)).unwrap();
+    let mut pool = Pool::deterministic(Config::default().max_pending(4)).unwrap();
     let refused = pool.add_tasks((0..7).map(make_empty_task).collect::<Vec<_>>()).unwrap_err();
     assert_eq!(tick_once(&mut pool), list_completed(0..4));
     pool.add_tasks(refused.into_task()).unwrap();
@@ -167,7 +167,7 @@ fn auto_traits_hold_whatever_the_state_resource_and_task() {
     assert_shareable::<Submitter<Rc<()>, Rc<()>>>();
     assert_shareable::<AddTaskError<Cell<u8>>>();
 
-    let mut pool = ThreadPool::<()>::deterministic(make_config()).unwrap();
+    let mut pool = ThreadPool::<()>::deterministic(Config::default()).unwrap();
     pool.shutdown(&mut (), TIMEOUT);
     let not_sync = Cell::new(1);
     let error = anyhow::Error::from(pool.add_task(task(move || not_sync.get())).unwrap_err());
@@ -176,7 +176,7 @@ fn auto_traits_hold_whatever_the_state_resource_and_task() {
 
 #[test]
 fn a_local_callback_waits_for_its_own_thread() {
-    let mut pool = ThreadPool::new(make_config()).unwrap();
+    let mut pool = ThreadPool::new(Config::default()).unwrap();
     let seen = Rc::new(Cell::new(0));
     let inner = seen.clone();
     pool.add_task(task(|| 7).on_completed_local(move |(), result| inner.set(result.unwrap())))
@@ -202,8 +202,8 @@ fn a_local_callback_is_dropped_on_its_own_thread() {
         });
         pool.add_task(task(|| ()).on_completed_local(move |(), _| drop(guard))).unwrap();
     };
-    let first = ThreadPool::new(make_config()).unwrap();
-    let second = ThreadPool::new(make_config()).unwrap();
+    let first = ThreadPool::new(Config::default()).unwrap();
+    let second = ThreadPool::new(Config::default()).unwrap();
     add_local_task(&first);
     thread::spawn(move || drop(first)).join().unwrap();
     assert_eq!(drops.get(), 0);
@@ -215,7 +215,7 @@ fn a_local_callback_is_dropped_on_its_own_thread() {
 
 #[test]
 fn a_failed_task_with_a_local_callback_waits_for_its_own_thread() {
-    let mut pool = ThreadPool::new(make_config()).unwrap();
+    let mut pool = ThreadPool::new(Config::default()).unwrap();
     let seen = Rc::new(Cell::new(None));
     let inner = seen.clone();
     let failing = task(|| panic_quietly("elsewhere"));
@@ -231,7 +231,7 @@ fn a_failed_task_with_a_local_callback_waits_for_its_own_thread() {
 #[test]
 fn the_exemption_of_callbacks_ends_at_twice_max_pending_plus_65536() {
     let mut source = make_deterministic_pool();
-    let stalled = Pool::deterministic(make_config().max_pending(1000)).unwrap();
+    let stalled = Pool::deterministic(Config::default().max_pending(1000)).unwrap();
     let submitter = stalled.submitter();
     let add_until_full =
         move |_: &mut Outcomes, _| while submitter.add_task(task(|| ())).is_ok() {};
@@ -242,7 +242,8 @@ fn the_exemption_of_callbacks_ends_at_twice_max_pending_plus_65536() {
 
 #[test]
 fn a_batch_wakes_the_workers_when_it_is_dropped() {
-    let mut pool = Pool::new(make_config().init_create(0).max_create(1).max_pending(100)).unwrap();
+    let mut pool =
+        Pool::new(Config::default().init_create(0).max_create(1).max_pending(100)).unwrap();
     let mut batch = pool.batch();
     (0..100).for_each(|n| batch.add_task_with(make_empty_task(n), with_key(1)).unwrap());
     assert!(batch.add_task(make_empty_task(100)).unwrap_err().is_full());

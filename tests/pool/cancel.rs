@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tickpool::TaskError::{Cancelled, DeadlineExpired};
-use tickpool::{CancelToken, TaskState, Worker, task, task_with_worker};
+use tickpool::{CancelToken, Config, TaskState, Worker, task, task_with_worker};
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ fn waiting_tasks_are_cancelled_promptly_even_while_all_workers_are_blocked() {
     let token = CancelToken::new();
     let other = CancelToken::new();
     let runs = Counter::default();
-    let mut pools = [(); 2].map(|()| make_blocked_pool(make_config()));
+    let mut pools = [(); 2].map(|()| make_blocked_pool(Config::default()));
     for (pool, _) in &pools {
         pool.add_task_with(make_empty_task(9), TaskOptions::new().key(1).cancel_on(&other))
             .unwrap();
@@ -107,7 +107,7 @@ fn a_cancel_that_races_the_start_gives_one_outcome() {
 
 #[test]
 fn a_deadline_fails_a_waiting_task_on_time_wherever_it_waits() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     let deadline = Instant::now() + Duration::from_millis(10);
     pool.add_task_with(make_empty_task(9), TaskOptions::new().key(1).deadline(deadline + HOUR))
         .unwrap();
@@ -153,7 +153,7 @@ fn a_retry_keeps_its_token_and_its_deadline() {
 
 #[test]
 fn tasks_of_one_key_that_are_cancelled_together_fail_in_order() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     let token = CancelToken::new();
     (0..3).for_each(|n| {
         pool.add_task_with(make_empty_task(n), TaskOptions::new().key(1).cancel_on(&token)).unwrap()
@@ -166,7 +166,7 @@ fn tasks_of_one_key_that_are_cancelled_together_fail_in_order() {
 
 #[test]
 fn a_cancelled_task_leaves_no_worker_searching() {
-    let config = make_config().init_create(0).timeout(Duration::from_millis(1));
+    let config = Config::default().init_create(0).timeout(Duration::from_millis(1));
     let (mut pool, latch) = make_blocked_pool(config);
     let token = CancelToken::new();
     pool.add_task_with(make_empty_task(0), TaskOptions::new().key(1).cancel_on(&token)).unwrap();
@@ -182,7 +182,7 @@ fn a_cancelled_task_leaves_no_worker_searching() {
 #[test]
 fn a_slow_destructor_or_logger_delays_no_timer() {
     find_log_lines("");
-    let pool = Pool::new(make_config().init_create(0).thread_name("timers")).unwrap();
+    let pool = Pool::new(Config::default().init_create(0).thread_name("timers")).unwrap();
     let token = CancelToken::new();
     let latch = Latch::default();
     pool.reconfigure(pool.config().thread_name(LOGGER_BLOCK_TEXT)).unwrap();
@@ -215,7 +215,7 @@ fn a_slow_destructor_or_logger_delays_no_timer() {
 
 #[test]
 fn cancelled_tasks_with_a_slow_destructor_do_not_accumulate() {
-    let pool = Pool::new(make_config().max_pending(100)).unwrap();
+    let pool = Pool::new(Config::default().max_pending(100)).unwrap();
     let token = CancelToken::new();
     let latch = Latch::default();
     token.cancel();
@@ -237,7 +237,7 @@ fn cancelled_tasks_with_a_slow_destructor_do_not_accumulate() {
 
 #[test]
 fn cancellation_and_high_priority_take_effect_behind_a_large_backlog() {
-    let (mut pool, latch) = make_blocked_pool(make_config().max_pending(200_000));
+    let (mut pool, latch) = make_blocked_pool(Config::default().max_pending(200_000));
     let tokens = Vec::from_fn(100_000, |_| CancelToken::new());
     for (number, token) in (0..).zip(&tokens) {
         pool.add_task_with(make_empty_task(number), TaskOptions::new().cancel_on(token)).unwrap();

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use tickpool::{ManualClock, Submitter, TaskError, TaskState, task};
+use tickpool::{Config, ManualClock, Submitter, TaskError, TaskState, task};
 
 use crate::support::*;
 
@@ -121,7 +121,7 @@ fn seeds_reach_every_order_that_keys_allow_and_each_seed_repeats() {
 fn pools_share_a_manual_clock() {
     let clock = ManualClock::new();
     let [first, mut second] =
-        [(); 2].map(|()| Pool::deterministic_with_clock(make_config(), &clock).unwrap());
+        [(); 2].map(|()| Pool::deterministic_with_clock(Config::default(), &clock).unwrap());
     second.add_task_with(make_empty_task(0), TaskOptions::new().delay(2 * HOUR)).unwrap();
     first.advance(HOUR);
     assert_eq!(tick_once(&mut second), []);

@@ -4,7 +4,7 @@ use std::assert_matches;
 use std::hint::black_box;
 use std::panic::resume_unwind;
 
-use tickpool::{CancelToken, Task, TaskError, TaskState, ThreadPool, Worker, task};
+use tickpool::{CancelToken, Config, Task, TaskError, TaskState, ThreadPool, Worker, task};
 
 use crate::support::*;
 
@@ -89,7 +89,7 @@ fn a_task_that_panics_when_dropped_has_ended_once() {
 
 #[test]
 fn destructor_panics_outside_the_tick_are_suppressed() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     let token = CancelToken::new();
     drop(pool.spawn(task(make_panicking_guard)).unwrap());
     let capture = make_panicking_guard();
@@ -100,7 +100,7 @@ fn destructor_panics_outside_the_tick_are_suppressed() {
     latch.open();
     assert_capacity(&mut pool, 1);
 
-    let mut pool = ThreadPool::with_resource(make_config().max_create(1), || {
+    let mut pool = ThreadPool::with_resource(Config::default().max_create(1), || {
         Ok::<_, String>(make_panicking_guard())
     })
     .unwrap();
@@ -137,7 +137,7 @@ fn tasks_of_any_size_and_alignment_keep_their_data() {
             TaskState::Completed
         }
     }
-    let mut pool = ThreadPool::new(make_config().max_create(1)).unwrap();
+    let mut pool = ThreadPool::new(Config::default().max_create(1)).unwrap();
     pool.add_task(task(|| ()).on_completed(|seen: &mut Vec<u8>, _| seen.push(0))).unwrap();
     pool.add_task(PayloadTask(Vector(1), |vector| vector.0)).unwrap();
     pool.add_task(PayloadTask(Page(2), |page| page.0)).unwrap();
@@ -166,7 +166,7 @@ fn a_panicking_logger_loses_no_task() {
     assert_eq!(pool.stats().pending_tasks, 0);
 
     // Now the supervisor's lines panic too.
-    pool.reconfigure(make_config().thread_name(LOGGER_PANIC_TEXT)).unwrap();
+    pool.reconfigure(Config::default().thread_name(LOGGER_PANIC_TEXT)).unwrap();
     let latch = Latch::default();
     (0..8).for_each(|n| {
         pool.add_task_with(make_task(n, latch.make_waiter()), TaskOptions::new().key(n.into()))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use tickpool::{CancelToken, Priority, TaskError, TaskGroup, task};
+use tickpool::{CancelToken, Config, Priority, TaskError, TaskGroup, task};
 
 use crate::support::*;
 
@@ -90,7 +90,7 @@ fn no_permit_is_lost_to_a_cancellation_a_panic_or_a_stopped_pool() {
 
 #[test]
 fn a_group_without_a_limit_counts_accepted_tasks_only() {
-    let mut pool = Pool::deterministic(make_config().max_pending(2)).unwrap();
+    let mut pool = Pool::deterministic(Config::default().max_pending(2)).unwrap();
     let group = TaskGroup::new();
     let accepted_count = (0..5)
         .filter(|&n| pool.add_task_with(make_empty_task(n), with_group(&group)).is_ok())

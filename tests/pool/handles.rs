@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tickpool::{Priority, TaskError, ThreadPool, task};
+use tickpool::{Config, Priority, TaskError, ThreadPool, task};
 
 use crate::support::*;
 
 #[test]
 fn a_handle_is_polled_or_waited_on() {
-    let (pool, latch) = make_blocked_pool(make_config());
+    let (pool, latch) = make_blocked_pool(Config::default());
     let mut polled = pool.spawn(task(|| 1)).unwrap();
     let mut waited = pool.spawn(task(|| 2)).unwrap();
     assert_eq!((polled.try_take(), waited.wait_timeout(Duration::ZERO)), (None, None));
@@ -32,7 +32,7 @@ fn a_handle_is_awaited() {
 
 #[test]
 fn a_handle_releases_its_key_and_its_capacity_on_the_worker() {
-    let pool = ThreadPool::<()>::new(make_config().max_pending(2)).unwrap();
+    let pool = ThreadPool::<()>::new(Config::default().max_pending(2)).unwrap();
     for number in 0..2000 {
         let [first, second] = [0, 1]
             .map(|n| pool.spawn_with(task(move || number + n), TaskOptions::new().key(1)).unwrap());
@@ -64,7 +64,7 @@ fn a_wait_inside_a_task_completes_on_another_worker() {
 #[test]
 fn a_panic_whose_handle_is_dropped_is_logged() {
     find_log_lines("");
-    let (pool, latch) = make_blocked_pool(make_config());
+    let (pool, latch) = make_blocked_pool(Config::default());
     drop(pool.spawn(task(|| panic_quietly("nobody waits"))).unwrap());
     latch.open();
     wait_until(|| find_log_lines("nobody waits").len() == 1);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tickpool::{CancelToken, Priority, Task, TaskError, TaskState, Worker, task};
+use tickpool::{CancelToken, Config, Priority, Task, TaskError, TaskState, Worker, task};
 
 use crate::support::*;
 
@@ -119,7 +119,7 @@ fn trades_in_any_key_order_exclude_each_other_and_never_deadlock() {
 
 #[test]
 fn a_cancelled_trade_releases_the_keys_that_it_has_acquired_and_a_refused_one_acquires_none() {
-    let mut pool = Pool::deterministic(make_config().max_pending(3)).unwrap();
+    let mut pool = Pool::deterministic(Config::default().max_pending(3)).unwrap();
     let token = CancelToken::new();
     pool.add_task_with(make_empty_task(0), with_key(1).delay(HOUR)).unwrap();
     pool.add_task_with(make_empty_task(1), TaskOptions::new().keys([2, 1, 2]).cancel_on(&token))
@@ -180,7 +180,7 @@ fn a_failed_task_releases_its_key_and_a_finished_key_can_be_used_again() {
 
 #[test]
 fn higher_priorities_overtake_a_backlog() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     (30..40).for_each(|n| {
         pool.add_task_with(make_empty_task(n), TaskOptions::new().priority(Priority::Low)).unwrap()
     });
@@ -195,7 +195,7 @@ fn higher_priorities_overtake_a_backlog() {
 #[test]
 fn a_high_priority_overtakes_tasks_with_options_however_many_precede_it() {
     for preceding_count in [0, 2000] {
-        let mut pool = make_deterministic_pool();
+        let (mut pool, latch) = make_blocked_pool(Config::default());
         let submitter = pool.submitter();
         let first = make_task(0, move || {
             let add = |n, options| submitter.add_task_with(make_empty_task(n), options).unwrap();
@@ -204,7 +204,8 @@ fn a_high_priority_overtakes_tasks_with_options_however_many_precede_it() {
         });
         pool.add_task(first).unwrap();
         pool.add_task_with(make_empty_task(2), TaskOptions::new().key(0)).unwrap();
-        assert_eq!(tick_once(&mut pool), list_completed([0, 1]));
+        latch.open();
+        assert_eq!(tick_until(&mut pool, 2)[..2], list_completed([0, 1]));
     }
 }
 

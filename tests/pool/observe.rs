@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tickpool::{ManualClock, Stats, Task, TaskGroup, TaskStats, ThreadState, task};
+use tickpool::{Config, ManualClock, Stats, Task, TaskGroup, TaskStats, ThreadState, task};
 
 use crate::support::*;
 
 #[test]
 fn stats_follow_tasks_through_the_pool() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     pool.add_tasks((0..32).map(make_empty_task)).unwrap();
     assert!(!pool.stats().is_busy());
     pool.add_task_with(make_empty_task(32), TaskOptions::new().key(1)).unwrap();
@@ -39,7 +39,7 @@ fn stats_follow_tasks_through_the_pool() {
 
 #[test]
 fn peaks_are_recorded_without_a_call_to_stats() {
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     pool.add_tasks((0..500).map(make_empty_task)).unwrap();
     latch.open();
     tick_until(&mut pool, 500);
@@ -48,7 +48,7 @@ fn peaks_are_recorded_without_a_call_to_stats() {
 
 #[test]
 fn each_thread_shows_its_task() {
-    let (pool, latch) = make_blocked_pool(make_config().thread_name("db"));
+    let (pool, latch) = make_blocked_pool(Config::default().thread_name("db"));
     let [thread] = &pool.threads()[..] else { panic!("there is one worker") };
     assert_eq!((&*thread.name, thread.state, thread.tasks_done), ("db-0", ThreadState::Busy, 0));
     assert!(thread.to_string().starts_with("db-0: Busy, 0 tasks done, running \"blocker\" for "));
@@ -102,9 +102,11 @@ fn a_slow_task_is_named_once_without_a_tick_and_only_a_lasting_backlog_is_warned
     find_log_lines("");
     let pools = [("slow", 0.01), ("high-limit", 3600.0), ("silent", 0.0)];
     let pools = pools.map(|(name, limit)| {
-        make_blocked_pool(make_config().thread_name(name).slow_task(Duration::from_secs_f64(limit)))
+        make_blocked_pool(
+            Config::default().thread_name(name).slow_task(Duration::from_secs_f64(limit)),
+        )
     });
-    let mut bursts = Pool::new(make_config().thread_name("bursts")).unwrap();
+    let mut bursts = Pool::new(Config::default().thread_name("bursts")).unwrap();
     pools[0].0.add_tasks((0..100).map(make_empty_task)).unwrap();
     wait_until(|| {
         bursts.add_tasks((0..1000).map(make_empty_task)).unwrap();
@@ -124,7 +126,7 @@ fn a_slow_task_is_named_once_without_a_tick_and_only_a_lasting_backlog_is_warned
 #[test]
 fn stats_by_name_are_exact_sorted_by_cost_and_include_budgeted_callbacks() {
     let clock = ManualClock::new();
-    let mut pool = Pool::deterministic_with_clock(make_config(), &clock).unwrap();
+    let mut pool = Pool::deterministic_with_clock(Config::default(), &clock).unwrap();
     let add_task = |name, run_millis, callback_millis| {
         let on_worker = clock.clone();
         let on_main = clock.clone();
@@ -211,7 +213,8 @@ fn waiting_tasks_are_counted_by_cause_and_the_longest_key_queues_are_listed() {
 #[test]
 fn every_slow_task_is_reported_or_counted() {
     find_log_lines("");
-    let mut pool = Pool::new(make_config().thread_name("slow-tasks").slow_task(millis(5))).unwrap();
+    let mut pool =
+        Pool::new(Config::default().thread_name("slow-tasks").slow_task(millis(5))).unwrap();
     pool.add_tasks((0..20).map(|_| task(|| std::thread::sleep(millis(8))).named("query"))).unwrap();
     shut_down_pool(&mut pool);
     let count_tasks = |line: &String| {
@@ -230,7 +233,7 @@ fn a_factory_that_hangs_is_shown_and_warned_of() {
     find_log_lines("");
     let latch = Latch::default();
     let hanging = latch.clone();
-    let config = make_config().init_create(0).thread_name("connecting");
+    let config = Config::default().init_create(0).thread_name("connecting");
     let pool = tickpool::ThreadPool::<(), ()>::with_resource(config, move || {
         hanging.wait();
         Ok::<_, String>(())

@@ -4,7 +4,7 @@ use std::assert_matches;
 use std::rc::Rc;
 use std::thread::{self, ThreadId};
 
-use tickpool::{StartError, TaskError, ThreadPool, Worker, task, task_with_worker};
+use tickpool::{Config, StartError, TaskError, ThreadPool, Worker, task, task_with_worker};
 
 use crate::support::*;
 
@@ -50,7 +50,7 @@ fn get_serial(worker: &mut Worker<Connection>) -> usize {
 fn each_worker_builds_uses_and_drops_its_own_resource() {
     let (connect, call_count, close_count) = make_factory(0..0);
     let mut pool = ThreadPool::<Outcomes, _>::with_resource(
-        make_config().init_create(3).max_create(3),
+        Config::default().init_create(3).max_create(3),
         connect,
     )
     .unwrap();
@@ -68,16 +68,16 @@ fn each_worker_builds_uses_and_drops_its_own_resource() {
 fn a_failure_at_the_start_is_the_constructors_error() {
     let (connect, call_count, close_count) = make_factory(1..2);
     let error =
-        ThreadPool::<(), _>::with_resource(make_config().init_create(3), connect).unwrap_err();
+        ThreadPool::<(), _>::with_resource(Config::default().init_create(3), connect).unwrap_err();
     assert_matches!(error, StartError::Resource(text) if text == "attempt 1 refused");
     assert_eq!(close_count.get(), call_count.get() - 1);
 
     let error =
-        ThreadPool::<(), _>::with_resource(make_config().init_create(3), make_factory(2..3).0)
+        ThreadPool::<(), _>::with_resource(Config::default().init_create(3), make_factory(2..3).0)
             .unwrap_err();
     assert_eq!(error.to_string(), "the resource factory panicked: no driver");
     assert!(
-        ThreadPool::<(), _>::deterministic_with_resource(make_config(), make_factory(0..1).0)
+        ThreadPool::<(), _>::deterministic_with_resource(Config::default(), make_factory(0..1).0)
             .is_err()
     );
 }
@@ -85,7 +85,7 @@ fn a_failure_at_the_start_is_the_constructors_error() {
 #[test]
 fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
     find_log_lines("");
-    let config = make_config().pre_create(1).thread_name("flaky");
+    let config = Config::default().pre_create(1).thread_name("flaky");
     let pool = ThreadPool::<(), _>::with_resource(config, make_factory(1..5).0).unwrap();
     let latch = Latch::default();
     pool.add_task(task(latch.make_waiter())).unwrap();
@@ -97,8 +97,12 @@ fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
     latch.open();
     wait_until(|| find_log_lines("\"flaky\" failed to start a worker").len() == 4);
     let lines = find_log_lines("\"flaky\" failed to start a worker");
-    assert!(lines[0].contains("10ms") && lines[0].contains("attempt 1 refused"), "{lines:?}");
-    assert!(lines[3].contains("80ms"), "{lines:?}");
+    assert!(lines[0].contains("attempt 1 refused"), "{lines:?}");
+    for (line, max_millis) in lines.iter().zip([10, 20, 40, 80]) {
+        let delay = line.rsplit(' ').next().unwrap().strip_suffix("ms").unwrap();
+        assert!((max_millis / 2..=max_millis).contains(&delay.parse().unwrap()), "{lines:?}");
+    }
+    assert_eq!((pool.stats().factory_failures, pool.stats().is_factory_failing), (4, false));
 }
 
 #[test]
@@ -113,7 +117,7 @@ fn a_slow_factory_does_not_stop_growth() {
         Ok::<_, String>(())
     };
     let pool =
-        ThreadPool::<(), _>::with_resource(make_config().init_create(0).pre_create(1), connect)
+        ThreadPool::<(), _>::with_resource(Config::default().init_create(0).pre_create(1), connect)
             .unwrap();
     assert_eq!(pool.spawn(task(|| 1)).unwrap().wait_timeout(TIMEOUT), Some(Ok(1)));
     latch.open();
@@ -123,7 +127,7 @@ fn a_slow_factory_does_not_stop_growth() {
 fn a_resource_is_rebuilt_after_a_panic_and_on_request() {
     for is_deterministic in [false, true] {
         let (connect, _, close_count) = make_factory(3..4);
-        let config = make_config().max_create(1);
+        let config = Config::default().max_create(1);
         let mut pool = if is_deterministic {
             ThreadPool::<Outcomes, _>::deterministic_with_resource(config, connect)
         } else {
@@ -159,7 +163,7 @@ fn a_resource_is_rebuilt_after_a_panic_and_on_request() {
 fn a_factory_that_always_fails_hangs_neither_shutdown_nor_drop() {
     for shuts_down in [true, false] {
         let mut pool = ThreadPool::<(), _>::with_resource(
-            make_config().init_create(0),
+            Config::default().init_create(0),
             make_factory(0..usize::MAX).0,
         )
         .unwrap();
@@ -177,7 +181,8 @@ fn a_dropped_pool_retries_its_factory_until_it_succeeds() {
     let run_count = Counter::default();
     let available_at = std::time::Instant::now() + millis(200);
     let connect = move || (std::time::Instant::now() >= available_at).ok_or("connection refused");
-    let pool = ThreadPool::<(), ()>::with_resource(make_config().init_create(0), connect).unwrap();
+    let pool =
+        ThreadPool::<(), ()>::with_resource(Config::default().init_create(0), connect).unwrap();
     pool.add_tasks((0..100).map(|_| task(run_count.make_incrementer()))).unwrap();
     drop(pool);
     assert_eq!(run_count.get(), 100);
@@ -201,7 +206,7 @@ fn a_resource_whose_drop_blocks_is_named_in_the_report_and_the_others_are_closed
             }
         }))
     };
-    let config = make_config().init_create(3).thread_name("closing");
+    let config = Config::default().init_create(3).thread_name("closing");
     let mut pool = ThreadPool::<(), _>::with_resource(config, connect).unwrap();
     let report = pool.shutdown(&mut (), millis(1500));
     assert_eq!(
@@ -217,11 +222,11 @@ fn a_start_error_exposes_its_source() {
     use std::io;
 
     let refuse = || Err::<(), _>(io::Error::from(io::ErrorKind::ConnectionRefused));
-    let error = ThreadPool::<(), _>::with_resource(make_config(), refuse).unwrap_err();
+    let error = ThreadPool::<(), _>::with_resource(Config::default(), refuse).unwrap_err();
     assert_eq!(
         error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind(),
         io::ErrorKind::ConnectionRefused
     );
-    let error = Pool::new(make_config().stack_size(usize::MAX / 4)).unwrap_err();
+    let error = Pool::new(Config::default().stack_size(usize::MAX / 4)).unwrap_err();
     assert!(error.source().unwrap().is::<io::Error>());
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tickpool::TaskError::{Cancelled, ShutDown, Superseded};
 use tickpool::{
-    CancelToken, RetryPolicy, ShutdownTimeout, Task, TaskState, ThreadPool, Worker, WriteError,
-    shutdown_all, task, task_with_retry, write_with_retry,
+    CancelToken, Config, RetryPolicy, ShutdownTimeout, Task, TaskState, ThreadPool, Worker,
+    WriteError, shutdown_all, task, task_with_retry, write_with_retry,
 };
 
 use crate::support::*;
@@ -20,7 +20,7 @@ fn with_replacement() -> TaskOptions {
 #[test]
 fn the_backlog_of_an_outage_is_bounded_by_the_number_of_players() {
     find_log_lines("");
-    let (mut pool, latch) = make_blocked_pool(make_config());
+    let (mut pool, latch) = make_blocked_pool(Config::default());
     for number in 0..1000 {
         pool.add_task_with(
             make_empty_task(number),
@@ -108,7 +108,7 @@ fn a_replacement_keeps_its_position_in_a_backlog() {
 }
 
 #[test]
-fn a_retry_needs_no_tick_holds_no_worker_and_is_neither_overtaken_nor_replaced() {
+fn a_retry_needs_no_tick_holds_no_worker_and_is_not_overtaken() {
     let pool = make_pool(1);
     let attempt_count = Counter::default();
     let is_available = Counter::default();
@@ -120,7 +120,7 @@ fn a_retry_needs_no_tick_holds_no_worker_and_is_neither_overtaken_nor_replaced()
     });
     let first = pool.spawn_with(write.named("save"), with_replacement()).unwrap();
     wait_until(|| attempt_count.get() >= 2);
-    let second = pool.spawn_with(task(|| ()).named("save"), with_replacement()).unwrap();
+    let second = pool.spawn_with(task(|| ()).named("save"), with_key(7)).unwrap();
     assert_eq!(pool.spawn(task(|| 7)).unwrap().wait(), Ok(7));
     assert!(!first.is_finished() && !second.is_finished());
     is_available.increment();
@@ -193,7 +193,7 @@ fn retries_end_with_a_permanent_error_a_cancellation_or_a_deadline() {
 
 #[test]
 fn a_write_returns_its_data_with_every_kind_of_failure() {
-    let mut pool = ThreadPool::<Vec<_>>::deterministic(make_config()).unwrap();
+    let mut pool = ThreadPool::<Vec<_>>::deterministic(Config::default()).unwrap();
     for (row, key) in [
         ("superseded", 1),
         ("rejected", 1),
@@ -214,7 +214,8 @@ fn a_write_returns_its_data_with_every_kind_of_failure() {
         let write = write.on_completed(|failures: &mut Vec<_>, result| {
             failures.extend(result.err().map(|failure| (failure.data, failure.error)))
         });
-        pool.add_task_with(write, with_key(key).replace_pending()).unwrap();
+        let options = if key == 1 { with_key(key).replace_pending() } else { with_key(key) };
+        pool.add_task_with(write, options).unwrap();
         if row == "retried" {
             pool.run_tasks();
         }
@@ -302,7 +303,7 @@ fn a_dropped_deterministic_pool_ends_retries_that_have_no_delay() {
 
 #[test]
 fn a_grace_period_returns_the_write_that_is_running_at_the_deadline_in_key_order() {
-    let mut pool = ThreadPool::<Vec<u32>>::new(make_config()).unwrap();
+    let mut pool = ThreadPool::<Vec<u32>>::new(Config::default()).unwrap();
     let attempts = Counter::default();
     for number in 0..3 {
         let attempts = attempts.clone();

@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use tickpool::{Refusal, Submitter, TaskError, TaskState, task};
+use tickpool::{Config, Refusal, Submitter, TaskError, TaskState, task};
 
 use crate::support::*;
 
 #[test]
 fn everything_queued_is_run_and_presented() {
     find_log_lines("");
-    let mut pool = Pool::new(make_config().thread_name("finishing")).unwrap();
+    let mut pool = Pool::new(Config::default().thread_name("finishing")).unwrap();
     (0..100).for_each(|n| {
         pool.add_task_with(make_empty_task(n), TaskOptions::new().key((n % 3).into())).unwrap()
     });
@@ -28,7 +28,7 @@ fn everything_queued_is_run_and_presented() {
 
 #[test]
 fn follow_ups_are_accepted_and_external_tasks_are_refused() {
-    let (mut pool, latch) = make_blocked_pool(make_config().max_pending(2));
+    let (mut pool, latch) = make_blocked_pool(Config::default().max_pending(2));
     let inner = pool.submitter();
     let outer = pool.submitter();
     let other_pool = make_pool(1);
@@ -53,7 +53,7 @@ fn follow_ups_are_accepted_and_external_tasks_are_refused() {
 #[test]
 fn at_the_deadline_every_task_is_accounted_for_and_the_running_one_is_named() {
     find_log_lines("");
-    let mut pool = Pool::new(make_config().max_create(1).thread_name("stuck")).unwrap();
+    let mut pool = Pool::new(Config::default().max_create(1).thread_name("stuck")).unwrap();
     let latch = Latch::default();
     pool.add_task(make_empty_task(0)).unwrap();
     pool.add_task(make_scripted(1, [TaskState::ContinueOnWorker])).unwrap();
@@ -169,7 +169,7 @@ fn a_panicking_callback_does_not_abort_the_shutdown() {
 fn dropping_runs_every_process_in_key_order_and_frees_every_capture() {
     find_log_lines("");
     for make in [Pool::new, Pool::deterministic] {
-        let pool = make(make_config().thread_name("dropped")).unwrap();
+        let pool = make(Config::default().thread_name("dropped")).unwrap();
         let order = Arc::new(Mutex::new(Vec::new()));
         let drops = Counter::default();
         let remaining_submitter = pool.submitter();
@@ -237,7 +237,7 @@ fn a_pool_can_be_dropped_or_shut_down_by_its_own_task() {
 
 #[test]
 fn a_drop_during_unwinding_stops_waiting_and_loses_no_task() {
-    let (pool, latch) = make_blocked_pool(make_config());
+    let (pool, latch) = make_blocked_pool(Config::default());
     let runs = Counter::default();
     pool.add_task(task(runs.make_incrementer())).unwrap();
     catch_panic_message(move || {
@@ -253,7 +253,7 @@ fn a_drop_during_unwinding_stops_waiting_and_loses_no_task() {
 fn thousands_of_short_lived_pools_each_return() {
     let runs = Counter::default();
     for round in 0..3000 {
-        let mut pool = Pool::new(make_config().init_create(round % 3)).unwrap();
+        let mut pool = Pool::new(Config::default().init_create(round % 3)).unwrap();
         pool.add_tasks((0..round % 4).map(|_| task(runs.make_incrementer()))).unwrap();
         if round % 5 == 0 {
             shut_down_pool(&mut pool);

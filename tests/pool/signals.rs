@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use tickpool::{CancelToken, TaskState};
+use tickpool::{CancelToken, Config, TaskState};
 
 use crate::support::*;
 
@@ -74,7 +74,7 @@ fn earlier_remaining_and_failed_results_are_signalled() {
 
 #[test]
 fn a_producer_blocks_until_a_tick_frees_capacity() {
-    let mut pool = Pool::new(make_config().max_pending(3).max_create(1)).unwrap();
+    let mut pool = Pool::new(Config::default().max_pending(3).max_create(1)).unwrap();
     let submitter = pool.submitter();
     let producer = thread::spawn(move || {
         (0..500).for_each(|n| {
@@ -90,7 +90,7 @@ fn a_producer_blocks_until_a_tick_frees_capacity() {
 
 #[test]
 fn waiting_for_capacity_ends_at_the_timeout_a_higher_limit_or_shutdown() {
-    let mut pool = Pool::new(make_config().max_pending(1)).unwrap();
+    let mut pool = Pool::new(Config::default().max_pending(1)).unwrap();
     let submitter = pool.submitter();
     let add = |timeout| submitter.add_task_within(make_empty_task(1), TaskOptions::new(), timeout);
     pool.add_task(make_empty_task(0)).unwrap();
@@ -98,7 +98,7 @@ fn waiting_for_capacity_ends_at_the_timeout_a_higher_limit_or_shutdown() {
     assert!(add(Duration::from_millis(5)).unwrap_err().is_full());
     thread::scope(|scope| {
         let waiting = scope.spawn(|| add(TIMEOUT).is_ok());
-        pool.reconfigure(make_config().max_pending(2)).unwrap();
+        pool.reconfigure(Config::default().max_pending(2)).unwrap();
         assert!(waiting.join().unwrap());
 
         let waiting = scope.spawn(|| add(Duration::MAX).unwrap_err().is_shut_down());

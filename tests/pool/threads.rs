@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use tickpool::{StartError, ThreadPool, task};
+use tickpool::{Config, StartError, ThreadPool, task};
 
 use crate::support::*;
 
@@ -19,7 +19,7 @@ fn block_workers(pool: &Pool, latch: &Latch, count: usize) {
 #[test]
 fn the_pool_grows_by_pre_create_up_to_max_create_with_no_further_call() {
     find_log_lines("");
-    let pool = Pool::new(make_config().thread_name("growing")).unwrap();
+    let pool = Pool::new(Config::default().thread_name("growing")).unwrap();
     let latch = Latch::default();
     let sizes = [(); 8].map(|()| {
         wait_until(|| {
@@ -43,7 +43,7 @@ fn the_pool_grows_by_pre_create_up_to_max_create_with_no_further_call() {
 
 #[test]
 fn init_create_and_pre_create_change_the_steps() {
-    let pool = Pool::new(make_config().init_create(3).pre_create(4)).unwrap();
+    let pool = Pool::new(Config::default().init_create(3).pre_create(4)).unwrap();
     let latch = Latch::default();
     assert_eq!(pool.stats().all_threads, 3);
     block_workers(&pool, &latch, 4);
@@ -54,7 +54,7 @@ fn init_create_and_pre_create_change_the_steps() {
 #[test]
 fn tasks_that_all_wait_for_each_other_all_start() {
     for (workers, keyed) in [(8, false), (8, true), (40, false)] {
-        let mut pool = Pool::new(make_config().init_create(0).max_create(workers)).unwrap();
+        let mut pool = Pool::new(Config::default().init_create(0).max_create(workers)).unwrap();
         for _ in 0..20 {
             let barrier = Arc::new(Barrier::new(workers));
             for number in 0..workers as u32 {
@@ -75,7 +75,7 @@ fn idle_workers_retire_down_to_init_create_and_the_pool_grows_again() {
     find_log_lines("");
     for (init_create, timeout) in [(0, Duration::ZERO), (2, Duration::from_millis(5))] {
         let config =
-            make_config().init_create(init_create).timeout(timeout).thread_name("retiring");
+            Config::default().init_create(init_create).timeout(timeout).thread_name("retiring");
         let pool = Pool::new(config).unwrap();
         for _ in 0..3 {
             let latch = Latch::default();
@@ -92,7 +92,7 @@ fn idle_workers_retire_down_to_init_create_and_the_pool_grows_again() {
 
 #[test]
 fn idle_workers_retire_at_a_low_task_rate() {
-    let mut pool = Pool::new(make_config().timeout(Duration::from_millis(50))).unwrap();
+    let mut pool = Pool::new(Config::default().timeout(Duration::from_millis(50))).unwrap();
     let latch = Latch::default();
     block_workers(&pool, &latch, 8);
     latch.open();
@@ -105,7 +105,7 @@ fn idle_workers_retire_at_a_low_task_rate() {
 
 #[test]
 fn workers_stay_until_their_timeout() {
-    let mut pool = Pool::new(make_config().timeout(Duration::MAX)).unwrap();
+    let mut pool = Pool::new(Config::default().timeout(Duration::MAX)).unwrap();
     let latch = Latch::default();
     block_workers(&pool, &latch, 8);
     latch.open();
@@ -114,33 +114,33 @@ fn workers_stay_until_their_timeout() {
     tick_until(&mut pool, 1);
     assert_eq!(pool.stats().all_threads, 8);
 
-    pool.reconfigure(make_config().timeout(Duration::from_millis(1))).unwrap();
+    pool.reconfigure(Config::default().timeout(Duration::from_millis(1))).unwrap();
     wait_until(|| pool.stats().all_threads == 1);
 }
 
 #[test]
 fn reconfiguring_raises_and_lowers_the_limits() {
-    let (mut pool, latch) = make_blocked_pool(make_config().max_pending(3));
+    let (mut pool, latch) = make_blocked_pool(Config::default().max_pending(3));
     pool.add_tasks((0..2).map(|n| make_task(n, latch.make_waiter()))).unwrap();
     assert!(pool.add_task(make_empty_task(9)).is_err());
 
-    pool.reconfigure(make_config().max_create(4)).unwrap();
+    pool.reconfigure(Config::default().max_create(4)).unwrap();
     block_workers(&pool, &latch, 1);
     latch.wait_for_arrivals(4);
 
-    pool.reconfigure(make_config().max_create(2)).unwrap();
+    pool.reconfigure(Config::default().max_create(2)).unwrap();
     latch.open();
     assert_eq!(sort_outcomes(tick_until(&mut pool, 2)), list_completed(0..2));
     wait_until(|| pool.stats().all_threads == 2);
 
-    pool.reconfigure(make_config().init_create(6)).unwrap();
+    pool.reconfigure(Config::default().init_create(6)).unwrap();
     wait_until(|| pool.stats().all_threads == 6);
 }
 
 #[test]
 fn a_new_thread_name_replaces_the_workers() {
     let pool = make_pool(2);
-    pool.reconfigure(make_config().thread_name("renamed")).unwrap();
+    pool.reconfigure(Config::default().thread_name("renamed")).unwrap();
     wait_until(|| matches!(&pool.threads()[..], [only] if only.name.starts_with("renamed-")));
     let name = pool.spawn(task(|| thread::current().name().unwrap().to_owned())).unwrap().wait();
     assert!(name.unwrap().starts_with("renamed-"));
@@ -148,12 +148,12 @@ fn a_new_thread_name_replaces_the_workers() {
 
 #[test]
 fn invalid_settings_are_rejected_and_change_nothing() {
-    let error = Pool::new(make_config().init_create(9)).unwrap_err();
+    let error = Pool::new(Config::default().init_create(9)).unwrap_err();
     assert_matches!(&error, StartError::Config(error) if error.key() == Some("init_create"));
 
     let pool = make_pool(2);
-    assert!(pool.reconfigure(make_config().max_pending(1).max_create(0)).is_err());
-    assert_eq!(pool.config(), make_config().max_create(2));
+    assert!(pool.reconfigure(Config::default().max_pending(1).max_create(0)).is_err());
+    assert_eq!(pool.config(), Config::default().max_create(2));
     pool.add_tasks((0..2).map(make_empty_task)).unwrap();
 }
 
@@ -161,13 +161,13 @@ fn invalid_settings_are_rejected_and_change_nothing() {
 fn reconfiguring_does_not_reopen_a_pool() {
     let mut pool = make_pool(2);
     shut_down_pool(&mut pool);
-    pool.reconfigure(make_config()).unwrap();
+    pool.reconfigure(Config::default()).unwrap();
     assert!(pool.add_task(make_empty_task(0)).unwrap_err().is_shut_down());
 }
 
 #[test]
 fn stack_size_gives_tasks_a_larger_stack() {
-    let pool = ThreadPool::<()>::new(make_config().stack_size(64 << 20)).unwrap();
+    let pool = ThreadPool::<()>::new(Config::default().stack_size(64 << 20)).unwrap();
     let deep = task(|| std::hint::black_box(&mut [2_u8; 8 << 20])[7]);
     assert_eq!(pool.spawn(deep).unwrap().wait(), Ok(2));
 }
@@ -175,20 +175,21 @@ fn stack_size_gives_tasks_a_larger_stack() {
 #[test]
 fn a_refused_thread_is_an_error_at_the_start_and_survived_later() {
     find_log_lines("");
-    let make_oversized_config = || make_config().stack_size(usize::MAX / 4).thread_name("refused");
+    let make_oversized_config =
+        || Config::default().stack_size(usize::MAX / 4).thread_name("refused");
     assert_matches!(Pool::new(make_oversized_config()), Err(StartError::Thread(_)));
 
     let mut pool = Pool::new(make_oversized_config().init_create(0)).unwrap();
     pool.add_task(make_empty_task(0)).unwrap();
     wait_until(|| find_log_lines("\"refused\" failed to start a worker").len() >= 2);
     assert_eq!(pool.stats().buffered_tasks, 1);
-    pool.reconfigure(make_config()).unwrap();
+    pool.reconfigure(Config::default()).unwrap();
     assert_eq!(tick_until(&mut pool, 1), list_completed([0]));
 }
 
 #[test]
 fn a_dropped_pool_that_can_start_no_worker_still_runs_its_tasks() {
-    let pool = Pool::new(make_config().stack_size(usize::MAX / 4).init_create(0)).unwrap();
+    let pool = Pool::new(Config::default().stack_size(usize::MAX / 4).init_create(0)).unwrap();
     let runs = Counter::default();
     (0..5).for_each(|_| {
         pool.add_task_with(task(runs.make_incrementer()), TaskOptions::new().key(1)).unwrap()
@@ -200,7 +201,7 @@ fn a_dropped_pool_that_can_start_no_worker_still_runs_its_tasks() {
 #[test]
 fn the_old_workers_stay_if_the_system_refuses_the_new_stack_size() {
     find_log_lines("");
-    let pool = Pool::new(make_config().thread_name("restacked")).unwrap();
+    let pool = Pool::new(Config::default().thread_name("restacked")).unwrap();
     pool.reconfigure(pool.config().stack_size(usize::MAX / 4)).unwrap();
     assert!(wait_for_log_line("\"restacked\" keeps its old workers").starts_with("ERROR"));
     let latch = Latch::default();
@@ -212,7 +213,7 @@ fn the_old_workers_stay_if_the_system_refuses_the_new_stack_size() {
 #[test]
 fn a_worker_that_is_slow_to_exit_delays_nothing() {
     thread_local!(static CONNECTION: std::cell::OnceCell<Box<dyn Send>> = const { std::cell::OnceCell::new() });
-    let pool = Pool::new(make_config().init_create(0).timeout(Duration::ZERO)).unwrap();
+    let pool = Pool::new(Config::default().init_create(0).timeout(Duration::ZERO)).unwrap();
     let latch = Latch::default();
     let closing = latch.clone();
     let connection = Box::new(OnDrop(move || closing.wait()));

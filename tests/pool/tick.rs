@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickpool::{TaskState, task};
+use tickpool::{Config, TaskState, task};
 
 use crate::support::*;
 
@@ -127,7 +127,7 @@ fn a_callback_panic_propagates_to_the_caller_and_affects_only_its_task() {
 #[test]
 fn a_thousand_blocked_tasks_do_not_delay_the_results_between_them() {
     let mut pool =
-        Pool::new(make_config().max_create(1001).pre_create(50).stack_size(1 << 17)).unwrap();
+        Pool::new(Config::default().max_create(1001).pre_create(50).stack_size(1 << 17)).unwrap();
     let latch = Latch::default();
     for round in 0..1000 {
         pool.add_task(task(latch.make_waiter())).unwrap();

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use tickpool::{TaskError, TaskState, task};
+use tickpool::{Config, TaskError, TaskState, task};
 
 use crate::support::*;
 
 #[test]
 fn a_delayed_task_starts_no_sooner_and_with_no_further_call() {
-    let pool = Pool::new(make_config().init_create(0)).unwrap();
+    let pool = Pool::new(Config::default().init_create(0)).unwrap();
     let _later = pool.spawn_with(task(|| ()), TaskOptions::new().delay(HOUR)).unwrap();
     for delay in [1, 20, 3].map(Duration::from_millis) {
         let added = Instant::now();

@@ -278,7 +278,7 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     let accepted = ledger.verify_counts(termination, seed);
     let stats = submitter.stats();
     assert_eq!(
-        (stats.accepted, stats.completed + stats.failed(), stats.pending_tasks),
+        (stats.accepted, stats.completed + stats.failed() + stats.superseded, stats.pending_tasks),
         (accepted, accepted, 0),
         "seed {seed}"
     );

@@ -17,17 +17,12 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 pub type Outcomes = Vec<(u32, Result<(), TaskError>)>;
 pub type Pool = ThreadPool<Outcomes>;
 
-/// Without the CPU limit, which tests that run concurrently in one process would share.
-pub fn make_config() -> Config {
-    Config::default().protect_tick(false)
-}
-
 pub fn make_pool(max_create: usize) -> Pool {
-    ThreadPool::new(make_config().max_create(max_create)).unwrap()
+    ThreadPool::new(Config::default().max_create(max_create)).unwrap()
 }
 
 pub fn make_deterministic_pool() -> Pool {
-    ThreadPool::deterministic(make_config()).unwrap()
+    ThreadPool::deterministic(Config::default()).unwrap()
 }
 
 pub fn make_task<W: 'static>(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::TickExecutor;
 use crate::clock::{Clock, Time};
 use crate::context::PoolId;
-use crate::shutdown::{Member, NextWork, Participant, ShutdownReport, Stoppable};
+use crate::lifecycle::{Member, NextWork, Participant, ShutdownReport, Stoppable};
 use crate::sync::Waiters;
 use crate::unwind::FirstPanic;
 
@@ -49,7 +49,11 @@ impl<S> Participant<S> for TickExecutor<S> {
         if self.has_work() { NextWork::Now } else { NextWork::At(self.timers.next_due()) }
     }
 
-    fn stop_work(&mut self, _: bool) {}
+    /// Its clock may be game time, while the tasks that it awaits run on threads.
+    fn waits_in_real_time(&self) -> bool {
+        let has_real_work = !self.timers.clock().is_simulated() && self.accepted_count() > 0;
+        has_real_work || self.functions.is_awaiting_workers()
+    }
 
     fn finish_shutdown(
         &mut self,

@@ -1,0 +1,163 @@
+//! Forms a batch around a write that has started, and takes it apart again.
+//!
+//! A batch holds the keys of all its writes. A waiting write may join once it is next on every key
+//! that it lacks, and the batch holds each of those. So the batch's order is the key order, and no
+//! other task can come between two of its writes.
+
+use std::time::Duration;
+
+use super::{Interrupted, STEP_LIMIT, State};
+use crate::completion::Outcome;
+use crate::cpu_limit::RunUsage;
+use crate::scheduler::run::Batch;
+use crate::scheduler::waiting::{End, NodeId, Position, Wait};
+use crate::stats::WorkerRecord;
+use crate::task::{AttemptFailure, GateId, GateKind, GateState, TaskBox, TaskFlags};
+
+impl<S, W> State<S, W> {
+    /// Adds the writes of the same writer that can start, the oldest first. Buffered tasks below
+    /// `end_index` are examined before, since they may be such writes.
+    pub(in crate::scheduler) fn fill_batch(
+        &mut self,
+        batch: &mut Batch<S, W>,
+        end_index: u64,
+        record: &WorkerRecord,
+    ) -> Result<(), Interrupted> {
+        let gate_id = batch.writes[0].get_gate_id(GateKind::Writer).expect("it is a write");
+        let write_count = batch.writes.len();
+        let key_count = batch.keys.len();
+        let is_done = (0..STEP_LIMIT).any(|_| {
+            batch.is_full()
+                || !self.phase.starts_tasks()
+                || !self.grow_batch(batch, gate_id, end_index)
+        });
+        record.extend_run(batch.writes.len() - write_count, &batch.keys[key_count..]);
+        if is_done { Ok(()) } else { Err(Interrupted) }
+    }
+
+    /// The index below which a batch of `max_size` examines the buffered tasks. It leaves room for
+    /// other tasks and for writes that cannot start, and keeps the batch's cost linear in its size.
+    pub(in crate::scheduler) fn find_batch_end_index(&mut self, max_size: usize) -> u64 {
+        self.refresh_inbox();
+        let head_index = self.inbox.peek_task().map_or(0, |(_, index)| index);
+        head_index + self.inbox.len().min(max_size.saturating_mul(4)) as u64
+    }
+
+    /// Takes one step, and returns whether there was one to take.
+    fn grow_batch(&mut self, batch: &mut Batch<S, W>, gate_id: GateId, end_index: u64) -> bool {
+        if self.examine_task(end_index) {
+            return true;
+        }
+        let successor =
+            batch.unexamined_keys.front().map(|&key| self.waiting.get_first_waiter(key));
+        let runnable = self.waiting.find_next_at_gate(gate_id);
+        let is_successor_next = match (successor, runnable) {
+            (None, None) => return false,
+            (Some(Some(successor)), Some(runnable)) => self.is_older(successor, runnable),
+            (successor, _) => successor.is_some(),
+        };
+        if is_successor_next {
+            batch.unexamined_keys.pop_front();
+            if let Some(id) = successor.flatten() {
+                self.add_successor(batch, id, gate_id);
+            }
+            return true;
+        }
+        let id = runnable.expect("there is no successor to try first");
+        if !self.fits_batch(batch, id, gate_id) {
+            // It belongs to a smaller part of a batch that failed, and leads one of its own.
+            batch.max_size = batch.writes.len();
+            return false;
+        }
+        let write = self.waiting.remove_task(id);
+        if let Some(write) = self.reject_cancelled(write)
+            && let Some(write) = self.acquire_group_permit(write, End::Back)
+        {
+            batch.add_write(write);
+        }
+        true
+    }
+
+    fn is_older(&self, a: NodeId, b: NodeId) -> bool {
+        let [a, b] = [a, b].map(|id| self.waiting.get_task(id).sequence_number);
+        a.wrapping_sub(b).cast_signed() < 0
+    }
+
+    fn fits_batch(&mut self, batch: &Batch<S, W>, id: NodeId, gate_id: GateId) -> bool {
+        self.waiting.get_task_mut(id).as_write().is_some_and(|write| {
+            write.writer_gate().id() == gate_id && write.max_batch_size() > batch.writes.len()
+        })
+    }
+
+    /// Adds the task in `id`, which waits for keys, if it can start behind the writes in `batch`.
+    fn add_successor(&mut self, batch: &mut Batch<S, W>, id: NodeId, gate_id: GateId) {
+        if !self.fits_batch(batch, id, gate_id) {
+            return;
+        }
+        let write = self.waiting.get_task(id);
+        let is_delayed =
+            write.flags.contains(TaskFlags::IS_DELAYED) && write.runnable_at > self.now();
+        if is_delayed
+            || write.check_cancellation(self.now()).is_some()
+            || !self.phase.is_open() && self.has_failed_key(write.keys())
+        {
+            return;
+        }
+        let group = write.limited_group().cloned();
+        if group.as_ref().is_some_and(|it| it.acquire_permit(&self.listener) != GateState::Open) {
+            return;
+        }
+        if self.waiting.try_share_keys(id, |key| batch.key_set.contains(&key)) {
+            batch.add_write(self.waiting.remove_task(id));
+        } else if let Some(group) = group {
+            self.release_group(&group);
+        }
+    }
+
+    /// The first step after a batch has run.
+    pub(in crate::scheduler) fn end_batch(
+        &mut self,
+        batch: &mut Batch<S, W>,
+        usage: RunUsage,
+        record: &WorkerRecord,
+    ) {
+        let leader = &mut batch.writes[0];
+        self.end_run(leader.priority, batch.charge, usage, record);
+        self.waiting.open_gate(leader.get_gate_id(GateKind::Writer).expect("it is a write"));
+    }
+
+    pub(in crate::scheduler) fn release_group_permits(&mut self, writes: &[TaskBox<S, W>]) {
+        for write in writes {
+            self.release_group_permit(write);
+        }
+    }
+
+    /// Returns the outcome of a lone write whose attempt has ended it.
+    pub(in crate::scheduler) fn end_lone_write(
+        &mut self,
+        write: TaskBox<S, W>,
+        failure: AttemptFailure,
+    ) -> Outcome<S, W> {
+        self.handle_failure(write, failure).expect("the write is not retried")
+    }
+
+    /// Puts a write of a failed batch back at the front of its keys' queues, so the batch's last write
+    /// must come first. The batch releases the keys afterwards.
+    pub(in crate::scheduler) fn requeue_write(
+        &mut self,
+        mut write: TaskBox<S, W>,
+        delay: Duration,
+    ) {
+        write.flags |= TaskFlags::HAS_STARTED | TaskFlags::IS_RETRYING;
+        write.flags -= TaskFlags::HOLDS_KEYS;
+        write.flags.set(TaskFlags::IS_DELAYED, !delay.is_zero());
+        if !delay.is_zero() {
+            write.runnable_at = self.now().after(delay);
+        }
+        if write.keys().is_empty() {
+            return self.advance_holder(write);
+        }
+        self.inherit_priority(&mut write);
+        self.waiting.insert_task(write.move_to_heap(), Wait::Keys, Position::At(End::Front));
+    }
+}
