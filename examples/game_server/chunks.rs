@@ -19,18 +19,20 @@ const MAX_PENDING_COUNT: usize = 8;
 pub struct Terrain(HashMap<Cell, Option<Vec<f32>>>);
 
 pub async fn stream_chunks(context: TickContext<World>) -> ! {
-    let (group, mut interval) =
-        (TaskGroup::with_max_running(2), context.interval(Duration::from_millis(100)));
+    let group = TaskGroup::with_max_running(2);
+    let mut interval = context.interval(Duration::from_millis(100));
     loop {
         interval.tick().await;
         context.with_state(|world| {
             for chunk in find_missing_chunks(world, MAX_PENDING_COUNT - group.pending_count()) {
                 let generate = task(move || generate_heights(chunk)).named("chunk");
-                let generate =
-                    generate.on_completed(move |world: &mut World, heights| match heights {
-                        Ok(heights) => _ = world.terrain.0.insert(chunk, Some(heights)),
-                        Err(_) => _ = world.terrain.0.remove(&chunk),
-                    });
+                let generate = generate.on_completed(move |world: &mut World, heights| {
+                    if let Ok(heights) = heights {
+                        world.terrain.0.insert(chunk, Some(heights));
+                    } else {
+                        world.terrain.0.remove(&chunk);
+                    }
+                });
                 let options = TaskOptions::new().group(&group).priority(Priority::Low);
                 if world.cpu.add_task_with(generate, options).is_ok() {
                     world.terrain.0.insert(chunk, None);
@@ -45,8 +47,9 @@ fn find_missing_chunks(world: &World, max_count: usize) -> Vec<Cell> {
     let positions = world.characters.values().map(|character| character.position);
     let occupied: HashSet<_> =
         positions.map(|(x, y)| (x / CELLS_PER_CHUNK, y / CELLS_PER_CHUNK)).collect();
-    let range = || -VIEW_DISTANCE..=VIEW_DISTANCE;
-    let mut offsets: Vec<_> = range().flat_map(|x| range().map(move |y| (x, y))).collect();
+    let range = -VIEW_DISTANCE..=VIEW_DISTANCE;
+    let mut offsets: Vec<_> =
+        range.clone().flat_map(|x| range.clone().map(move |y| (x, y))).collect();
     offsets.sort_by_key(|&offset| get_distance(offset, (0, 0)));
     let in_view = offsets
         .into_iter()

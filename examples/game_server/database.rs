@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, TransactionBehavior};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, Result, Transaction, TransactionBehavior,
+};
 use serde::{Deserialize, Serialize};
 use tickpool::Worker;
 
@@ -43,7 +45,8 @@ impl Database {
         database.connection.execute_batch(SCHEMA)?;
         // These fail if the file is read-only, or if its tables have other columns.
         database.open_account(GUILD_BANK, [0; 32])?;
-        database.load_snapshot(GUILD_BANK).and(database.load_inventory(GUILD_BANK))?;
+        database.load_snapshot(GUILD_BANK)?;
+        database.load_inventory(GUILD_BANK)?;
         Ok(database)
     }
 
@@ -57,11 +60,12 @@ impl Database {
 
     /// Creates the account if it is new. Returns its gold, or `None` if the password is wrong.
     pub fn open_account(&self, player: u32, password_hash: [u8; 32]) -> Result<Option<u32>> {
-        let (connection, row) = (&self.connection, (player, password_hash));
-        connection
+        let row = (player, password_hash);
+        self.connection
             .prepare_cached("INSERT OR IGNORE INTO accounts (id, password_hash) VALUES (?, ?)")?
             .execute(row)?;
-        let mut query = connection
+        let mut query = self
+            .connection
             .prepare_cached("SELECT gold FROM accounts WHERE id = ? AND password_hash = ?")?;
         query.query_row(row, |row| row.get(0)).optional()
     }
@@ -81,27 +85,13 @@ impl Database {
         query.query_map([player], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
-    pub fn apply_write(&mut self, write: &Write) -> Result<()> {
+    /// Commits all of `writes`, or none.
+    pub fn apply_writes(&mut self, writes: &[Write]) -> Result<()> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let prepare = |sql| transaction.prepare_cached(sql);
-        if let Write::Item { id, .. } | Write::Transfer { id, .. } = write
-            && prepare("INSERT OR IGNORE INTO applied_writes VALUES (?)")?.execute([id])? == 0
-        {
-            return Ok(());
+        for write in writes {
+            apply_write(&transaction, write)?;
         }
-        match *write {
-            Write::Snapshot { player, version, position: (x, y) } => prepare(
-                "INSERT INTO players VALUES (?1, ?2, json_array(?3, ?4))
-                 ON CONFLICT DO UPDATE SET version = ?2, state = excluded.state WHERE version < ?2",
-            )?.execute((player, version, x, y))?,
-            Write::Item { player, item, .. } => prepare(
-                "INSERT INTO inventory VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1",
-            )?.execute((player, item))?,
-            Write::Transfer { from, to, gold, .. } => prepare(
-                "UPDATE accounts SET gold = gold + iif(id = ?1, -?3, ?3) WHERE id IN (?1, ?2)",
-            )?.execute((from, to, gold))?,
-        };
         transaction.commit()
     }
 
@@ -110,7 +100,32 @@ impl Database {
     }
 }
 
-/// Runs one attempt of a retried task, and tells the pool what its error means.
+fn apply_write(transaction: &Transaction, write: &Write) -> Result<()> {
+    let prepare = |sql| transaction.prepare_cached(sql);
+    if let Write::Item { id, .. } | Write::Transfer { id, .. } = write
+        && prepare("INSERT OR IGNORE INTO applied_writes VALUES (?)")?.execute([id])? == 0
+    {
+        return Ok(());
+    }
+    match *write {
+        Write::Snapshot { player, version, position: (x, y) } => prepare(
+            "INSERT INTO players VALUES (?1, ?2, json_array(?3, ?4))
+             ON CONFLICT DO UPDATE SET version = ?2, state = excluded.state WHERE version < ?2",
+        )?
+        .execute((player, version, x, y))?,
+        Write::Item { player, item, .. } => prepare(
+            "INSERT INTO inventory VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1",
+        )?
+        .execute((player, item))?,
+        Write::Transfer { from, to, gold, .. } => {
+            prepare("UPDATE accounts SET gold = gold + iif(id = ?1, -?3, ?3) WHERE id IN (?1, ?2)")?
+                .execute((from, to, gold))?
+        }
+    };
+    Ok(())
+}
+
+/// Runs one attempt of a query or a batch, and tells the pool what its error means.
 pub fn run_attempt<T>(
     worker: &mut Worker<Database>,
     call: impl FnOnce(&mut Database) -> Result<T>,

@@ -26,11 +26,14 @@ pub fn connect_player(context: &TickContext<World>, player: u32, password: Strin
     })?;
     // After a disconnect the function is never polled again, so it contains no check for one.
     context.spawn_cancellable(&session.clone(), async move |context| -> Result<()> {
-        let login = log_in(&context, player, password, &session).await;
-        login.inspect_err(|_| context.with_state(|world| world.counters.failed_logins += 1))?;
+        if let Err(error) = log_in(&context, player, password, &session).await {
+            context.with_state(|world| world.counters.failed_login_count += 1);
+            return Err(error);
+        }
         let mut autosaves = context.interval(AUTOSAVE_INTERVAL);
         loop {
             autosaves.tick().await;
+            // If the pool is full, the next autosave covers this one.
             _ = context.with_state(|world| world.save_player(player));
         }
     });
@@ -43,29 +46,32 @@ async fn log_in(
     password: String,
     session: &CancelToken,
 ) -> Result<()> {
-    let (cpu, db) = context.with_state(|world| (world.cpu.clone(), world.db.clone()));
-    let options = || TaskOptions::new().priority(Priority::High).cancel_on(session);
+    let cpu = context.with_state(|world| world.cpu.clone());
+    let db = context.with_state(|world| world.db.clone());
+    let make_options = || TaskOptions::new().priority(Priority::High).cancel_on(session);
 
     let hash = task(move || hash_password(&password, player)).named("password");
-    let hash = cpu.spawn_with(hash, options())?.await?;
+    let hash = cpu.spawn_with(hash, make_options())?.await?;
     // The key makes this query wait for the writes of the player's previous session.
-    let account =
-        run_query(&db, options().key(player.into()), move |it| it.open_account(player, hash));
+    let account = run_query(&db, make_options().key(player.into()), move |database| {
+        database.open_account(player, hash)
+    });
     let gold = account.await?.with_context(|| format!("wrong password for player {player}"))?;
     ensure!(
         context.with_state(|world| world.characters.len()) < MAX_ONLINE_COUNT,
         "the server is full"
     );
 
-    let snapshot = run_query(&db, options(), move |it| it.load_snapshot(player));
-    let inventory = run_query(&db, options(), move |it| it.load_inventory(player));
+    let snapshot = run_query(&db, make_options(), move |database| database.load_snapshot(player));
+    let inventory = run_query(&db, make_options(), move |database| database.load_inventory(player));
     let (snapshot, inventory) = zip(snapshot, inventory).await;
-    let (snapshot, inventory) = (snapshot?, inventory?);
+    let snapshot = snapshot?;
+    let inventory = inventory?;
     context.with_state(|world| {
         let (version, position) = snapshot.unwrap_or_else(|| (0, world.map.pick_open_cell()));
         let character = Character { position, path: Some(Vec::new()), gold, inventory, version };
         world.characters.insert(player, character);
-        world.counters.logins += 1;
+        world.counters.login_count += 1;
     });
     Ok(())
 }
@@ -84,9 +90,8 @@ async fn run_query<T: Send + 'static>(
     query: impl Fn(&mut Database) -> rusqlite::Result<T> + Send + 'static,
 ) -> Result<T> {
     let task = task_with_retry(RETRY_POLICY, move |worker| database::run_attempt(worker, &query));
-    Ok(db
-        .spawn_with(task.named("login query"), options.deadline(db.now() + QUERY_TIMEOUT))?
-        .await??)
+    let options = options.deadline(db.now() + QUERY_TIMEOUT);
+    Ok(db.spawn_with(task.named("login query"), options)?.await??)
 }
 
 #[cfg(test)]
@@ -102,45 +107,45 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("test.db");
         let mut database = Database::create(&path).unwrap();
-        database.apply_write(&Write::Snapshot { player: 7, version: 3, position: (4, 5) }).unwrap();
-        database.apply_write(&Write::Item { id: 1, player: 7, item: 9 }).unwrap();
+        let snapshot = Write::Snapshot { player: 7, version: 3, position: (4, 5) };
+        database.apply_writes(&[snapshot, Write::Item { id: 1, player: 7, item: 9 }]).unwrap();
         let connect = move || Database::connect(&path, Default::default());
         let mut db = ThreadPool::deterministic_with_resource(Config::default(), connect).unwrap();
         let mut cpu = ThreadPool::deterministic(Config::default()).unwrap();
         db.shuffle_order(seed);
-        let (mut world, mut executor) =
-            (World::new(cpu.submitter(), db.submitter()), TickExecutor::new());
+        let mut world = World::new(&cpu, &db);
+        let mut executor = TickExecutor::new();
 
         executor.spawn(async |context| connect_player(&context, 7, "secret".into()));
         executor.tick(&mut world);
         for _ in 0..step_count {
             // A step is one poll of the function, or one task.
-            _ = executor.tick(&mut world).polled > 0 || cpu.run_next_task() || db.run_next_task();
+            if executor.tick(&mut world).polled == 0 && !cpu.run_next_task() {
+                db.run_next_task();
+            }
         }
-        let has_entered = world
-            .characters
-            .get(&7)
-            .inspect(|it| {
-                assert_eq!((it.version, it.position, it.gold), (3, (4, 5), 1000));
-                assert_eq!(it.inventory, [(9, 1)].into());
-            })
-            .is_some();
+        let is_logged_in = world.characters.contains_key(&7);
+        if let Some(character) = world.characters.get(&7) {
+            assert_eq!((character.version, character.position, character.gold), (3, (4, 5), 1000));
+            assert_eq!(character.inventory, [(9, 1)].into());
+        }
         world.disconnect_player(7).unwrap();
 
         let members = &mut [&mut executor as _, &mut cpu as _, &mut db as _];
         assert!(shutdown_all(&mut world, Duration::from_secs(60), members).is_clean());
         assert!(world.characters.is_empty() && world.sessions.is_empty());
-        assert_eq!((world.counters.logins, world.counters.failed_logins), (has_entered.into(), 0));
-        assert_eq!(database.load_snapshot(7), Ok(Some((3 + u32::from(has_entered), (4, 5)))));
-        has_entered
+        assert_eq!(world.counters.login_count, u32::from(is_logged_in));
+        assert_eq!(world.counters.failed_login_count, 0);
+        assert_eq!(database.load_snapshot(7), Ok(Some((3 + u32::from(is_logged_in), (4, 5)))));
+        is_logged_in
     }
 
     #[test]
-    fn a_disconnect_after_any_step_leaves_no_half_entered_character() {
+    fn a_disconnect_after_any_step_leaves_no_partially_loaded_character() {
         for seed in 0..4 {
             // Four tasks, a poll after each, and the first poll.
-            let first_complete = (0..20).position(|count| disconnect_after_steps(seed, count));
-            assert_eq!(first_complete, Some(9));
+            let min_step_count = (0..20).position(|count| disconnect_after_steps(seed, count));
+            assert_eq!(min_step_count, Some(9));
         }
     }
 }

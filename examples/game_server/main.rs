@@ -10,6 +10,8 @@ mod login;
 mod movement;
 mod outage;
 mod saves;
+#[path = "../common/spill_file.rs"]
+mod spill_file;
 mod world;
 
 use std::path::PathBuf;
@@ -25,11 +27,11 @@ use tickpool::{
 
 use database::Database;
 use outage::Outage;
-use world::World;
+use world::{Counters, World};
 
 const TICKS_PER_SECOND: u32 = 50;
 /// How much of a tick the callbacks of each pool, and the async functions, may take.
-const BUDGET: Duration = Duration::from_millis(2);
+const TICK_BUDGET: Duration = Duration::from_millis(2);
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -58,42 +60,44 @@ fn main() -> Result<()> {
     let options = Options::parse();
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
     ctrlc::set_handler(|| IS_INTERRUPTED.store(true, Relaxed))?;
-    let settings = match options.config.is_empty() {
-        true => XmlConfig::from_xml_str(include_str!("../../config/thread_pool.xml"))?,
-        false => XmlConfig::from_xml_files(&options.config)?,
+    let settings = if options.config.is_empty() {
+        XmlConfig::from_xml_str(include_str!("../../config/thread_pool.xml"))?
+    } else {
+        XmlConfig::from_xml_files(&options.config)?
     };
-    let db_config = match settings.pool_names().any(|name| name == "db") {
-        true => settings.named_pool("db")?,
-        false => settings.pool()?.thread_name("db"),
+    let db_config = if settings.pool_names().any(|name| name == "db") {
+        settings.named_pool("db")?
+    } else {
+        settings.pool()?.thread_name("db")
     };
 
-    let (path, spill_path) =
-        (options.database.clone(), options.database.with_added_extension("spill"));
+    let path = options.database.clone();
+    let spill_path = path.with_added_extension("spill");
     let describe_failure = || format!("the database {} is unusable", options.database.display());
     let mut database = Database::create(&path).with_context(describe_failure)?;
-    saves::replay_spill_file(&spill_path, &mut database).with_context(describe_failure)?;
+    spill_file::replay_writes(&spill_path, |writes| {
+        database.apply_writes(&writes)?;
+        Ok(database.flush_to_disk()?)
+    })
+    .with_context(describe_failure)?;
     let mut db =
         ThreadPool::with_resource(db_config, move || Database::connect(&path, options.outage))?;
     let mut cpu = ThreadPool::new(settings.pool()?)?;
     let checks = CheckQueue::from_config(settings.check_queue()?)?;
 
-    let (mut world, mut executor) =
-        (World::new(cpu.submitter(), db.submitter()), TickExecutor::new());
+    let mut world = World::new(&cpu, &db);
+    let mut executor = TickExecutor::new();
     executor.spawn(chunks::stream_chunks);
-    clients::spawn_clients(
-        &executor,
-        options.players,
-        Duration::from_secs(options.duration.into()),
-    );
+    let duration = Duration::from_secs(options.duration.into());
+    clients::spawn_clients(&executor, options.players, duration);
     let mut ticker = Ticker::new(Duration::from_secs(1) / TICKS_PER_SECOND);
-    let (ticks_per_second, start) =
-        (u64::from(TICKS_PER_SECOND), ticker.wait_for_tick().scheduled_at);
-    while start.elapsed().as_secs() < options.duration.into() && !IS_INTERRUPTED.load(Relaxed) {
-        cpu.tick_within(&mut world, BUDGET);
-        db.tick_within(&mut world, BUDGET);
-        executor.tick_within(&mut world, BUDGET);
+    let start = ticker.wait_for_tick().scheduled_at;
+    while start.elapsed() < duration && !IS_INTERRUPTED.load(Relaxed) {
+        cpu.tick_within(&mut world, TICK_BUDGET);
+        db.tick_within(&mut world, TICK_BUDGET);
+        executor.tick_within(&mut world, TICK_BUDGET);
         movement::move_characters(&mut world, &checks);
-        if ticker.wait_for_tick().number.is_multiple_of(ticks_per_second / 2) {
+        if ticker.wait_for_tick().number.is_multiple_of(u64::from(TICKS_PER_SECOND / 2)) {
             print_status(start.elapsed(), &world, [cpu.stats(), db.stats()]);
         }
     }
@@ -106,30 +110,31 @@ fn main() -> Result<()> {
     let timeout = Duration::from_secs(options.shutdown_timeout.into());
     let timeout = ShutdownTimeout::with_grace_period(timeout, 10 * database::STATEMENT_TIMEOUT);
     let report = shutdown_all(&mut world, timeout, &mut [&mut executor, &mut cpu, &mut db]);
-    saves::write_spill_file(&spill_path, &world.unwritten)?;
+    let unwritten = world.writer.take_unwritten();
+    spill_file::store_writes(&spill_path, &unwritten)?;
 
     let by_name = [cpu.stats_by_name(), db.stats_by_name()].concat();
     println!("\n{}\n{:?}\n\n{}", ticker.stats(), world.counters, TaskStats::format_table(&by_name));
-    let (spilled_count, counters) = (world.unwritten.len(), world.counters);
-    ensure!(report.still_running.is_empty(), "{}: {report:?}", describe_failure());
+    let failure = describe_failure();
+    ensure!(report.still_running.is_empty(), "{failure}: {report:?}");
     ensure!(
-        spilled_count == 0,
-        "{}: {spilled_count} writes are in {}",
-        describe_failure(),
+        unwritten.is_empty(),
+        "{failure}: {} writes are in {}",
+        unwritten.len(),
         spill_path.display()
     );
-    ensure!(
-        counters.logins > 0 || counters.failed_logins == 0,
-        "{}: every login failed",
-        describe_failure()
-    );
+    if let Some(saves) = by_name.iter().find(|row| row.name == saves::WRITER_NAME) {
+        ensure!(saves.failure_count == 0, "the database rejected {} writes", saves.failure_count);
+    }
+    let Counters { login_count, failed_login_count, .. } = world.counters;
+    ensure!(login_count > 0 || failed_login_count == 0, "{failure}: every login failed");
     println!("Every write is in the database.");
     Ok(())
 }
 
-fn print_status(time: Duration, world: &World, pools: [Stats; 2]) {
+fn print_status(elapsed: Duration, world: &World, pools: [Stats; 2]) {
     let [cpu, db] = pools.map(|Stats { busy_threads, all_threads, pending_tasks, oldest_waiting, .. }| {
         format!("{busy_threads}/{all_threads} busy, {pending_tasks:5} pending, oldest {oldest_waiting:5.0?}")
     });
-    println!("{time:4.1?} {:5} online | cpu {cpu} | db {db}", world.characters.len());
+    println!("{elapsed:4.1?} {:5} online | cpu {cpu} | db {db}", world.characters.len());
 }

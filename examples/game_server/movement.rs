@@ -5,7 +5,7 @@ use std::iter;
 use pathfinding::prelude::astar;
 use tickpool::{CheckQueue, TaskOptions, task};
 
-use crate::world::World;
+use crate::world::{Character, World};
 
 pub type Cell = (i32, i32);
 
@@ -48,25 +48,37 @@ pub fn get_distance(a: Cell, b: Cell) -> u32 {
     a.0.abs_diff(b.0) + a.1.abs_diff(b.1)
 }
 
+struct Move<'w> {
+    character: &'w mut Character,
+    target: Cell,
+    is_legal: bool,
+}
+
 pub fn move_characters(world: &mut World, checks: &CheckQueue) {
     request_paths(world);
-    let mut moves: Vec<_> = (world.characters.iter_mut())
-        .filter_map(|(player, character)| {
-            let step = *character.path.as_ref()?.last()?;
+    let mut moves = Vec::new();
+    for (player, character) in &mut world.characters {
+        if let Some(path) = &character.path
+            && let Some(&step) = path.last()
+        {
             let is_cheating = player % 100 == 13 && fastrand::u8(..20) == 0;
-            Some((character, if is_cheating { world.map.pick_open_cell() } else { step }, false))
-        })
-        .collect();
-    checks.for_each(&mut moves, |(character, target, is_legal)| {
+            let target = if is_cheating { world.map.pick_open_cell() } else { step };
+            moves.push(Move { character, target, is_legal: false });
+        }
+    }
+    checks.for_each(&mut moves, |Move { character, target, is_legal }| {
         *is_legal = get_distance(character.position, *target) == 1 && world.map.is_open(*target);
     });
-    for (character, target, is_legal) in moves {
+    for Move { character, target, is_legal } in moves {
         if is_legal {
             character.position = target;
-            character.path.as_mut().and_then(Vec::pop);
+            if let Some(path) = &mut character.path {
+                path.pop();
+            }
+            world.counters.move_count += 1;
+        } else {
+            world.counters.illegal_move_count += 1;
         }
-        world.counters.moves += u64::from(is_legal);
-        world.counters.illegal_moves += u32::from(!is_legal);
     }
 }
 
@@ -74,17 +86,17 @@ fn request_paths(world: &mut World) {
     let mut batch = world.cpu.batch();
     for (&player, character) in &mut world.characters {
         if character.path.as_ref().is_some_and(Vec::is_empty) {
-            let (map, start, session) =
-                (world.map.clone(), character.position, &world.sessions[&player]);
-            let (options, session) = (TaskOptions::new().cancel_on(session), session.clone());
+            let map = world.map.clone();
+            let start = character.position;
+            let session = world.sessions[&player].clone();
+            let options = TaskOptions::new().cancel_on(&session);
             let search = task(move || map.find_path(start, map.pick_open_cell())).named("path");
             let search = search.on_completed(move |world: &mut World, path| {
                 // The player may have logged in again since, with another session.
-                if !session.is_cancelled() {
-                    world
-                        .characters
-                        .entry(player)
-                        .and_modify(|it| it.path = Some(path.unwrap_or_default()));
+                if !session.is_cancelled()
+                    && let Some(character) = world.characters.get_mut(&player)
+                {
+                    character.path = Some(path.unwrap_or_default());
                 }
             });
             if batch.add_task_with(search, options).is_ok() {

@@ -8,7 +8,7 @@ use rusqlite::{Error, Result, ffi};
 
 use crate::database::STATEMENT_TIMEOUT;
 
-static FIRST_CONNECTION: LazyLock<Instant> = LazyLock::new(Instant::now);
+static FIRST_CONNECTION_TIME: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum OutageKind {
@@ -36,9 +36,12 @@ impl Outage {
     pub fn simulate_call(self) -> Result<()> {
         let start = Duration::from_secs(self.outage_start.into());
         let window = start..start + Duration::from_secs(self.outage_duration.into());
-        let code = match self.outage.filter(|_| window.contains(&FIRST_CONNECTION.elapsed())) {
+        let code = match self.outage.filter(|_| window.contains(&FIRST_CONNECTION_TIME.elapsed())) {
             None => return Ok(()),
-            Some(OutageKind::Stall) => (thread::sleep(STATEMENT_TIMEOUT), ffi::SQLITE_BUSY).1,
+            Some(OutageKind::Stall) => {
+                thread::sleep(STATEMENT_TIMEOUT);
+                ffi::SQLITE_BUSY
+            }
             Some(OutageKind::Break) => ffi::SQLITE_IOERR,
         };
         Err(Error::SqliteFailure(ffi::Error::new(code), None))
