@@ -16,23 +16,24 @@ fn main() -> anyhow::Result<()> {
     });
 
     let mut pool = ThreadPool::new(Config::default())?;
-    let (ready, mut answered) = (pool.ready(), 0);
+    let ready = pool.ready();
+    let mut response_count = 0;
     loop {
         select! {
             recv(requests) -> request => {
                 let Ok(limit) = request else { break };
                 let sum = task(move || (1..=limit).sum::<u64>());
-                pool.add_task(sum.on_completed(move |answered: &mut u32, sum| {
+                pool.add_task(sum.on_completed(move |response_count: &mut u32, sum| {
                     println!("the sum up to {limit} is {sum:?}");
-                    *answered += 1;
+                    *response_count += 1;
                 }))?;
             }
             recv(ready) -> _ => {
-                pool.tick(&mut answered);
+                pool.tick(&mut response_count);
             }
         }
     }
-    pool.shutdown(&mut answered, Duration::from_secs(30));
-    assert_eq!(answered, 3);
+    pool.shutdown(&mut response_count, Duration::from_secs(30));
+    assert_eq!(response_count, 3);
     Ok(())
 }

@@ -35,13 +35,13 @@ fn verify_block(queue: &CheckQueue, block: &[Vec<Input>]) -> Result<(), Forged> 
     })
 }
 
-fn measure_best_time(queue: &CheckQueue, block: &[Vec<Input>]) -> Duration {
-    let time = |_| {
+fn measure_min_time(queue: &CheckQueue, block: &[Vec<Input>]) -> Duration {
+    let measure_time = |_| {
         let start = Instant::now();
         assert_eq!(verify_block(queue, block), Ok(()));
         start.elapsed()
     };
-    (0..5).map(time).fold(Duration::MAX, Duration::min)
+    (0..5).map(measure_time).fold(Duration::MAX, Duration::min)
 }
 
 fn make_signed_input(transaction: usize, input: usize) -> Input {
@@ -52,19 +52,19 @@ fn make_signed_input(transaction: usize, input: usize) -> Input {
 }
 
 fn main() -> anyhow::Result<()> {
-    let transaction =
-        |number| (0..INPUT_COUNT).map(|input| make_signed_input(number, input)).collect();
-    let mut block: Vec<Vec<_>> = (0..TRANSACTION_COUNT).map(transaction).collect();
+    let make_transaction =
+        |index| (0..INPUT_COUNT).map(|input| make_signed_input(index, input)).collect();
+    let mut block: Vec<Vec<_>> = (0..TRANSACTION_COUNT).map(make_transaction).collect();
 
     let config = CheckQueueConfig::default();
-    let threads = config.threads + 1;
+    let thread_count = config.threads + 1;
     let queue = CheckQueue::from_config(config)?;
-    let (serial_time, parallel_time) =
-        (measure_best_time(&CheckQueue::new(0, 128)?, &block), measure_best_time(&queue, &block));
-    let (signatures, speed_up) =
-        (TRANSACTION_COUNT * INPUT_COUNT, serial_time.div_duration_f64(parallel_time));
+    let serial_time = measure_min_time(&CheckQueue::new(0, 128)?, &block);
+    let parallel_time = measure_min_time(&queue, &block);
+    let signature_count = TRANSACTION_COUNT * INPUT_COUNT;
+    let speed_up = serial_time.div_duration_f64(parallel_time);
     println!(
-        "{signatures} signatures: {serial_time:.1?} on one thread, {parallel_time:.1?} on {threads}: {speed_up:.2}x"
+        "{signature_count} signatures: {serial_time:.1?} on one thread, {parallel_time:.1?} on {thread_count}: {speed_up:.2}x"
     );
 
     block[321][2].message.push_str(", and a million more");
