@@ -5,7 +5,7 @@ mod mixed;
 use std::time::Duration;
 
 use crate::cgroup::Quota;
-use crate::experiment::Goal::{Limit, Speedup, Unspecified};
+use crate::experiment::Goal::{Limit, Slowdown, Speedup, Unspecified};
 use crate::experiment::{Contender, Experiment, Metric, PARITY, Side, Unit};
 use crate::kinds::*;
 use crate::system::count_cores;
@@ -16,11 +16,13 @@ use crate::workloads::loops::*;
 use crate::workloads::overload::{PeerSet, Scenario, compare_overload};
 use crate::workloads::pacer::Pacing;
 use crate::workloads::scaling::{Dimension, measure_scaling};
+use crate::workloads::writes::{Mix, compare_additions, compare_backlogs, compare_lone_writes};
 
 pub fn list_experiments() -> Vec<(&'static str, Vec<Experiment>)> {
     vec![
         ("Server overload", list_overload()),
         ("Mixed loads", mixed::list_mixed_loads()),
+        ("Writes", list_writes()),
         ("Server tasks", list_server_tasks()),
         ("Options in a frame of 2000", list_options()),
         ("Plain tasks", list_plain_tasks()),
@@ -80,6 +82,24 @@ fn list_overload() -> Vec<Experiment> {
             PeerSet::Basic,
         ),
         Experiment::new(fast_tick_metrics, contenders),
+    ]
+}
+
+fn list_writes() -> Vec<Experiment> {
+    vec![
+        compare_backlogs(
+            Metric::with_goal("writes with trades and a bank: per write", Speedup(4.0)),
+            Mix::Players,
+        ),
+        compare_backlogs(
+            Metric::with_goal("writes that are all deposits: per write", PARITY),
+            Mix::Deposits,
+        ),
+        compare_lone_writes(Metric::with_goal(
+            "one write in an idle pool: until committed",
+            Slowdown(1.1),
+        )),
+        compare_additions(Metric::with_goal("`add_write`: main thread, per write", Slowdown(1.0))),
     ]
 }
 

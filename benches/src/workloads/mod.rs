@@ -8,3 +8,4 @@ pub mod mixed;
 pub mod overload;
 pub mod pacer;
 pub mod scaling;
+pub mod writes;
