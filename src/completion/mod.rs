@@ -114,10 +114,6 @@ impl<S, W> Completion<S, W> {
         } else if is_rejected {
             self.counters.count_rejection(task.kind_index);
         }
-        // A shutdown returns once the task has ended, and the write must be there to be taken.
-        if error == Some(TaskError::ShutDown) {
-            task.keep_unwritten();
-        }
         self.admission.end_tasks(1);
         task.deliver(error);
         task

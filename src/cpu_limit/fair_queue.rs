@@ -1,7 +1,7 @@
 //! Decides which of one pool's kinds of task starts next, and on what permit.
 //!
-//! The tasks of one kind and priority are a flow. A flow's virtual time is its CPU time, weighted by
-//! its priority, and the lowest goes first. Every step takes time logarithmic in the number of flows.
+//! The tasks of one kind and priority are a flow. A flow's virtual time is its CPU time in microseconds,
+//! weighted by its priority, and the lowest goes first. Every step takes time logarithmic in the number of flows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Rule;
 use super::permits::{Lease, Permit};
 use super::profile::{CpuProfile, RunUsage, SHORT_RUN_NANOS};
-use super::sampler::MAX_LEASE;
+use super::sampler::{MAX_LEASE, SAMPLE_INTERVAL};
 use super::shared::{NOT_WAITING, PoolShare, ProcessShare};
 use super::token_bucket::TokenBucket;
 use crate::clock::Time;
@@ -20,7 +20,15 @@ use crate::task::Priority;
 /// as the scheduler's starvation limit does.
 const PRIORITY_WEIGHT: u64 = 64;
 /// A pool keeps a permit until it is this far ahead of another, because a handover costs a wake-up.
-const POOL_LEAD_NANOS: u64 = 2_000_000;
+const POOL_LEAD_MICROS: u64 = 2000;
+/// A flow whose pool had no worker is at most this far behind when it starts again. Any flow that
+/// could start is less far behind.
+const MAX_LAG_MICROS: u64 = 2 * POOL_LEAD_MICROS;
+/// A flow that has started nothing for this long loses its lead. One long run of low priority would
+/// otherwise make its next task wait for minutes.
+const AGING_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest run that is assumed of a kind that has not been measured. Few server tasks take longer.
+const UNMEASURED_LONGEST_NANOS: u64 = 500_000_000;
 /// A task on a sleeping tick thread's core must be expected to end this long before the tick. It
 /// covers the worker's wake-up and the variation between runs.
 const TICK_MARGIN_NANOS: u64 = 500_000;
@@ -52,22 +60,24 @@ impl FlowId {
     #[inline]
     fn weigh_nanos(self, cpu_nanos: u64) -> u64 {
         match self.priority.0 {
-            Priority::Low => cpu_nanos * PRIORITY_WEIGHT,
-            Priority::Normal => cpu_nanos,
-            Priority::High => cpu_nanos / PRIORITY_WEIGHT,
+            Priority::Low => cpu_nanos * PRIORITY_WEIGHT / 1000,
+            Priority::Normal => cpu_nanos / 1000,
+            Priority::High => cpu_nanos / PRIORITY_WEIGHT / 1000,
         }
     }
 
     /// How far behind the others a flow that was idle may be: none, half or all of one short run.
     #[inline]
-    fn get_credit_nanos(self) -> u64 {
-        self.priority.0 as u64 * SHORT_RUN_NANOS / 2
+    fn get_credit_micros(self) -> u64 {
+        self.priority.0 as u64 * SHORT_RUN_NANOS / 2 / 1000
     }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Flow {
     virtual_time: u64,
+    /// When it began to wait or last started a task, whichever is later.
+    served_at: Time,
     /// While tasks wait: since when, and the index of the set that lists the flow.
     waiting: Option<(Time, usize)>,
 }
@@ -107,6 +117,7 @@ pub(crate) struct FairQueue {
     kinds: Vec<Kind>,
     /// The waiting flows by virtual time, in sets by [`get_set_index`](Self::get_set_index).
     waiting: [BTreeSet<(u64, FlowId)>; 4],
+    next_aging: Time,
     process: Arc<ProcessShare>,
     pool: Arc<PoolShare>,
 }
@@ -178,7 +189,7 @@ impl FairQueue {
         if usize::from(flow.kind_index) >= self.kinds.len() {
             self.kinds.resize(usize::from(flow.kind_index) + 1, Kind::default());
         }
-        let minimum = self.get_current_time().saturating_sub(flow.get_credit_nanos());
+        let minimum = self.get_current_time().saturating_sub(flow.get_credit_micros());
         let state = self.get_flow_mut(flow);
         state.virtual_time = state.virtual_time.max(minimum);
     }
@@ -186,6 +197,7 @@ impl FairQueue {
     /// Notes that `flow` has its first waiting task.
     pub(crate) fn add_flow(&mut self, flow: FlowId, now: Time) {
         self.activate_flow(flow);
+        self.get_flow_mut(flow).served_at = now;
         self.list_flow(flow, now);
     }
 
@@ -220,6 +232,28 @@ impl FairQueue {
         }
         if let Some(waiting_since) = waiting_since {
             self.list_flow(flow, waiting_since);
+        }
+    }
+
+    /// How soon the sampler must run, while flows are waiting.
+    pub(crate) fn get_sample_interval(&self) -> Duration {
+        SAMPLE_INTERVAL.max(Duration::from_nanos(self.process.sample_interval_nanos.get()))
+    }
+
+    /// Applies `AGING_TIMEOUT`. It visits the waiting flows a few times a second.
+    #[inline]
+    pub(crate) fn age_flows(&mut self, now: Time) {
+        if now < self.next_aging {
+            return;
+        }
+        self.next_aging = now.after(AGING_TIMEOUT / 8);
+        let current_time = self.get_current_time();
+        let is_aged = |&(time, flow): &(u64, FlowId)| {
+            time > current_time && now.since(self.get_flow(flow).served_at) >= AGING_TIMEOUT
+        };
+        let aged: Vec<_> = self.waiting.iter().flatten().copied().filter(is_aged).collect();
+        for (_, flow) in aged {
+            self.set_virtual_time(flow, current_time);
         }
     }
 
@@ -298,7 +332,7 @@ impl FairQueue {
     /// For the flow that is first in its pool.
     #[inline]
     fn grant_in_order(&self, flow: FlowId, held: Option<Permit>, now: Time) -> Option<Grant> {
-        let max_time = self.pool.competing_time.get().saturating_add(POOL_LEAD_NANOS);
+        let max_time = self.pool.competing_time.get().saturating_add(POOL_LEAD_MICROS);
         if self.is_exempt_as_blocking(flow, now) {
             // A permit would stay unused until the next sample.
             Some(Grant(Reason::Blocking))
@@ -375,9 +409,17 @@ impl FairQueue {
         let profile = self.get_profile(flow);
         let estimated_nanos = profile.median_nanos();
         let charge = Charge { flow, reason, estimated_nanos };
-        let Some(lease) = lease else { return Some(charge) };
+        let Some(lease) = lease else {
+            // Flows that were waiting when the limit was lifted still take turns.
+            if self.get_flow(flow).waiting.is_some() {
+                let cost = flow.weigh_nanos(estimated_nanos) + 1;
+                self.set_virtual_time(flow, self.get_flow(flow).virtual_time + cost);
+            }
+            return Some(charge);
+        };
         let term = Duration::from_nanos(2 * estimated_nanos).min(MAX_LEASE);
-        lease.set_term(now.after(term), profile.longest_nanos().unwrap_or(0));
+        lease
+            .set_term(now.after(term), profile.longest_nanos().unwrap_or(UNMEASURED_LONGEST_NANOS));
         let permits = &self.process.permits;
         match reason {
             Reason::Permit(permit) if permits.try_acquire(lease, permit) => {}
@@ -386,15 +428,18 @@ impl FairQueue {
             Reason::Permit(_) | Reason::Overdue => return None,
         }
         if let Some(bucket) = self.get_bucket(reason) {
-            bucket.take_tokens(estimated_nanos, now);
+            bucket.charge_tokens(estimated_nanos, 0, now);
         }
-        let mut start_time = self.get_flow(flow).virtual_time;
+        let current_time = self.get_current_time();
+        let state = self.get_flow_mut(flow);
+        state.served_at = now;
+        let mut start_time = state.virtual_time.max(current_time.saturating_sub(MAX_LAG_MICROS));
         if matches!(reason, Reason::Permit(Permit::Regular) | Reason::Overdue) {
             lease.record_grant(now);
             self.pool.virtual_time.set(start_time.max(self.pool.virtual_time.get()));
         } else {
             // Time used out of order must not accumulate into a long wait for a regular permit.
-            start_time = start_time.min(self.get_current_time());
+            start_time = start_time.min(current_time);
         }
         self.set_virtual_time(flow, start_time + flow.weigh_nanos(estimated_nanos));
         self.kinds[usize::from(flow.kind_index)].has_started = true;
@@ -403,16 +448,14 @@ impl FairQueue {
 
     /// Replaces the estimate in `charge` with the measured cost.
     #[inline]
-    pub(crate) fn end_run(&mut self, charge: Charge, usage: RunUsage) {
+    pub(crate) fn end_run(&mut self, charge: Charge, usage: RunUsage, now: Time) {
         let Charge { flow, reason, estimated_nanos } = charge;
         self.kinds[usize::from(flow.kind_index)].profile.record_run(usage);
         if reason == Reason::Unlimited {
             return;
         }
         if let Some(bucket) = self.get_bucket(reason) {
-            // The sampler counted a longer run as holding a permit. One outlier must not empty the
-            // bucket for every other task.
-            bucket.correct_charge(estimated_nanos, usage.cpu_nanos.min(2 * SHORT_RUN_NANOS));
+            bucket.charge_tokens(usage.cpu_nanos, estimated_nanos, now);
         }
         // Every run costs something, so that a flow cannot stay first for ever.
         let charged_time = self.get_flow(flow).virtual_time + flow.weigh_nanos(usage.cpu_nanos) + 1;

@@ -43,6 +43,7 @@ pub(crate) struct PoolRegistration {
     share: Arc<PoolShare>,
     workers: Arc<WorkerSet>,
     core_count: Counter,
+    core_count_read_at: Counter,
 }
 
 impl SampledPool for PoolRegistration {
@@ -54,8 +55,8 @@ impl SampledPool for PoolRegistration {
         !self.workers.is_worker_requested()
     }
 
-    fn core_count(&self) -> usize {
-        self.core_count.get() as usize
+    fn get_core_count(&self) -> (usize, Time) {
+        (self.core_count.get() as usize, Time::from_nanos(self.core_count_read_at.get()))
     }
 }
 
@@ -76,9 +77,10 @@ impl PoolRegistration {
         guard
     }
 
-    /// Reads the affinity of the current thread, which must be one of the pool's own.
+    /// Reads the affinity of the current thread, which must be that of the pool's workers.
     pub(crate) fn refresh_core_count(&self) {
         self.core_count.set(sys::count_cores() as u64);
+        self.core_count_read_at.set(Time::now().as_nanos());
     }
 }
 
@@ -125,9 +127,14 @@ impl CpuLimit {
     /// Registers a pool. The current thread is assumed to tick it, and counts as busy until it has
     /// been measured.
     pub(crate) fn register_pool(&'static self, workers: Arc<WorkerSet>) -> Arc<PoolRegistration> {
-        let core_count = Counter::new(sys::count_cores() as u64);
-        let pool =
-            Arc::new(PoolRegistration { limit: self, share: Arc::default(), workers, core_count });
+        let pool = Arc::new(PoolRegistration {
+            limit: self,
+            share: Arc::default(),
+            workers,
+            core_count: Counter::default(),
+            core_count_read_at: Counter::default(),
+        });
+        pool.refresh_core_count();
         tick_thread::register_current_thread();
         let mut state = self.lock_state();
         state.sampler.add_pool(&pool);

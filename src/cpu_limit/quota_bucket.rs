@@ -7,22 +7,33 @@ use crate::clock::{Time, to_nanos};
 use crate::sys::CpuQuota;
 
 /// The kernel hands the quota to each core in slices of 5 ms, so the last few percent can be
-/// stranded on one core while another is throttled.
-const USABLE_SHARE: f64 = 0.95;
-/// At most this share of what the ticks leave is set aside for overshoots. A task that is long
-/// compared with the period overshoots whatever is set aside.
-const MAX_RESERVE_SHARE: f64 = 0.3;
-/// The deepest debt is forgotten over about this long, which is ten periods of a default quota.
-const DEBT_MEMORY: Duration = Duration::from_secs(1);
+/// stranded on one core while another is throttled. With the least reserve, a backlog gets 95%.
+const USABLE_SHARE: f64 = 0.98;
+/// The reserve for overshoots, as a share of what the process's own tasks use. Of the processes that
+/// share a cgroup, the one that uses less therefore refills faster, and none starves. The upper bound
+/// is for tasks that are so long compared with the period that no reserve would do.
+const RESERVE_SHARES: (f64, f64) = (0.03, 0.4);
+/// The deepest debt and the tasks' usage are forgotten over about ten periods of a default quota.
+const MEMORY: Duration = Duration::from_secs(1);
+
+/// CPU times since any fixed moment.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub(super) by_cgroup: Duration,
+    pub(super) by_own_tasks: Duration,
+}
 
 /// A token bucket of CPU nanoseconds.
 #[derive(Default)]
 pub(super) struct QuotaBucket {
     balance: f64,
+    /// In CPUs.
+    refill_rate: f64,
     /// A decaying maximum of the debt.
     peak_debt: f64,
-    /// The last reading of the cgroup's usage.
-    previous: Option<(Time, Duration)>,
+    /// A decaying mean of the CPUs that the process's own tasks use.
+    task_share: f64,
+    previous: Option<(Time, Usage)>,
 }
 
 impl QuotaBucket {
@@ -30,35 +41,37 @@ impl QuotaBucket {
         self.balance >= 0.0
     }
 
-    /// Refills the bucket, and drains it by the growth of `usage`. `tick_share` is the number of
-    /// CPUs that busy tick threads use.
+    /// The least time until it has tokens.
+    pub(super) fn get_refill_time(&self) -> Duration {
+        Duration::from_nanos((-self.balance / self.refill_rate) as u64)
+    }
+
+    /// Refills the bucket, and drains it by the growth of the cgroup's usage.
     pub(super) fn record_usage(
         &mut self,
         quota: CpuQuota,
-        usage: Duration,
-        tick_share: f64,
+        usage: Usage,
+        has_busy_tick: bool,
         now: Time,
     ) {
-        let Some((previous_time, previous_usage)) = self.previous.replace((now, usage)) else {
-            return;
-        };
+        let Some((previous_time, previous)) = self.previous.replace((now, usage)) else { return };
         let elapsed = now.since(previous_time);
-        let refill = self.get_refill_rate(quota, tick_share) * to_nanos(elapsed) as f64;
-        let used = to_nanos(usage.saturating_sub(previous_usage)) as f64;
+        // One period can contain a whole refill and the deepest debt, so the rate leaves room for it.
+        let overshoot =
+            if has_busy_tick { self.peak_debt / to_nanos(quota.period) as f64 } else { 0.0 };
+        let (min_share, max_share) = RESERVE_SHARES;
+        let reserve = overshoot.clamp(min_share * self.task_share, max_share * self.task_share);
+        self.refill_rate =
+            (USABLE_SHARE * quota.cpu_count() - reserve).max(quota.cpu_count() / 2.0);
+
+        let refill = self.refill_rate * to_nanos(elapsed) as f64;
+        let used = to_nanos(usage.by_cgroup.saturating_sub(previous.by_cgroup)) as f64;
         let max_debt = to_nanos(quota.runtime) as f64;
         self.balance = (self.balance + refill - used).clamp(-max_debt, SHORT_RUN_NANOS as f64);
-        let decay = (-elapsed.div_duration_f64(DEBT_MEMORY)).exp();
-        self.peak_debt = (self.peak_debt * decay).max(-self.balance);
-    }
 
-    /// One period can contain a whole refill and the deepest debt, so the rate leaves room for that
-    /// debt if there is a tick to protect.
-    fn get_refill_rate(&self, quota: CpuQuota, tick_share: f64) -> f64 {
-        let rate = USABLE_SHARE * quota.cpu_count();
-        if tick_share == 0.0 {
-            return rate;
-        }
-        let reserve = self.peak_debt / to_nanos(quota.period) as f64;
-        rate - reserve.min(MAX_RESERVE_SHARE * (rate - tick_share).max(0.0))
+        let decay = (-elapsed.div_duration_f64(MEMORY)).exp();
+        let task_time = usage.by_own_tasks.saturating_sub(previous.by_own_tasks);
+        self.task_share = self.task_share * decay + task_time.div_duration_f64(MEMORY.max(elapsed));
+        self.peak_debt = (self.peak_debt * decay).max(-self.balance);
     }
 }

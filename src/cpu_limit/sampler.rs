@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Rule;
 use super::permits::{Capacity, Lease, Permit};
-use super::quota_bucket::QuotaBucket;
+use super::quota_bucket::{QuotaBucket, Usage};
 use super::shared::{NOT_WAITING, PoolShare, ProcessShare};
 use super::tick_usage::{TickCounters, TickUsage};
 use crate::clock::{Time, to_nanos};
@@ -13,11 +13,16 @@ use crate::sys::CpuQuota;
 
 /// It bounds the delay that a task causes by blocking, and costs about 1% of a core.
 pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
+/// While the quota is used up, samples only spend more of it, so they are up to this far apart.
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 /// Two samples, because a task that misses one has probably been preempted rather than blocked.
 pub(super) const MAX_LEASE: Duration = Duration::from_millis(2);
 /// Without a permit for this long, one more task starts, since running tasks may be spinning until
 /// it does. It is well above the 100 ms of the longest tasks that a server commonly runs.
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(250);
+/// Longer runs raise that timeout up to this. A task that spins until the timeout is itself such a
+/// run, so without a bound the timeout would double each time.
+const MAX_PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One thread, as the operating system or the simulator reports it.
 pub(super) trait CpuClock {
@@ -37,7 +42,8 @@ pub(super) trait SampledPool {
     /// A pool that could not use a permit must not make others wait for it.
     fn has_available_worker(&self) -> bool;
 
-    fn core_count(&self) -> usize;
+    /// The cores that its threads may use, and when that was read.
+    fn get_core_count(&self) -> (usize, Time);
 }
 
 /// A thread's clock, and what that thread publishes.
@@ -58,6 +64,8 @@ struct WorkerSample {
     reading: (Time, u64),
     /// The end of the lease, as samples have extended it.
     extended_until: Time,
+    /// How much of the thread's CPU time is in `Sampler::task_time`.
+    counted_nanos: u64,
 }
 
 pub(super) struct Sampler<C, P> {
@@ -66,6 +74,8 @@ pub(super) struct Sampler<C, P> {
     tick_threads: Vec<(Weak<SampledThread<C, TickCounters>>, TickUsage)>,
     pools: Vec<Weak<P>>,
     quota: Option<(CpuQuota, QuotaBucket)>,
+    /// The CPU time of all workers.
+    task_time: Duration,
     last_grant: Time,
     /// The longest recent run of any kind that is running.
     longest_run: Duration,
@@ -79,6 +89,7 @@ impl<C: CpuClock, P: SampledPool> Sampler<C, P> {
             tick_threads: Vec::new(),
             pools: Vec::new(),
             quota: None,
+            task_time: Duration::ZERO,
             last_grant: Time::ZERO,
             longest_run: Duration::ZERO,
         }
@@ -110,23 +121,25 @@ impl<C: CpuClock, P: SampledPool> Sampler<C, P> {
                 self.longest_run = self.longest_run.max(longest_run);
                 sample.update_lease(&worker, &self.process, now);
             }
+            let cpu_nanos = sample.reading.1.max(worker.state.get_reading().1);
+            self.task_time += Duration::from_nanos(cpu_nanos.saturating_sub(sample.counted_nanos));
+            sample.counted_nanos = cpu_nanos;
         }
-        let mut tick_share = 0.0;
+        let mut has_busy_tick = false;
         for (thread, usage) in &mut self.tick_threads {
             let Some(thread) = thread.upgrade() else { continue };
             let resolution = thread.clock.get_resolution();
             usage.update_usage(&thread.state, || thread.clock.read_cpu_time(), resolution, now);
-            if usage.is_busy(now) {
-                tick_share += usage.get_cpu_share();
-            }
+            has_busy_tick |= usage.is_busy(now);
         }
         let Some(QuotaReading { quota, usage }) = quota.filter(|_| Rule::Quota.is_enabled()) else {
             self.quota = None;
             return;
         };
         let mut bucket = self.quota.take().map_or_default(|(_, bucket)| bucket);
-        if let Some(usage) = usage {
-            bucket.record_usage(quota, usage, tick_share, now);
+        if let Some(by_cgroup) = usage {
+            let usage = Usage { by_cgroup, by_own_tasks: self.task_time };
+            bucket.record_usage(quota, usage, has_busy_tick, now);
         }
         self.quota = Some((quota, bucket));
     }
@@ -135,7 +148,11 @@ impl<C: CpuClock, P: SampledPool> Sampler<C, P> {
     /// in that order, if a core is free for it.
     pub(super) fn publish_limits(&mut self, now: Time) -> Option<Arc<P>> {
         let pools: Vec<_> = self.pools.iter().filter_map(Weak::upgrade).collect();
-        self.publish_capacity(pools.iter().map(|pool| pool.core_count()).max()?, now);
+        // A pool reads its affinity only while it is in use, so an idle pool's may be out of date.
+        let readings = || pools.iter().map(|pool| pool.get_core_count());
+        let latest = readings().map(|(_, time)| time).max()?;
+        let recent = readings().filter(|&(_, time)| latest.since(time) < PROGRESS_TIMEOUT);
+        self.publish_capacity(recent.map(|(core_count, _)| core_count).max()?, now);
         let mut first = (NOT_WAITING, None);
         let mut second_time = NOT_WAITING;
         for (index, pool) in pools.iter().enumerate() {
@@ -160,7 +177,7 @@ impl<C: CpuClock, P: SampledPool> Sampler<C, P> {
     }
 
     fn is_overdue(&mut self, now: Time) -> bool {
-        let timeout = PROGRESS_TIMEOUT.max(2 * self.longest_run);
+        let timeout = (2 * self.longest_run).clamp(PROGRESS_TIMEOUT, MAX_PROGRESS_TIMEOUT);
         if now.since(self.last_grant) > timeout {
             let workers = self.workers.iter().filter_map(|(worker, _)| worker.upgrade());
             let grant_times = workers.map(|worker| worker.state.granted_at());
@@ -202,6 +219,8 @@ impl<C: CpuClock, P: SampledPool> Sampler<C, P> {
         self.process.lent_until.set(if is_lent { lent_until.as_nanos() } else { 0 });
         self.process.permits.set_capacity(capacity);
         self.process.busy_tick_count.set(busy_count as u64);
+        let refill_time = self.quota.as_ref().map_or_default(|(_, it)| it.get_refill_time());
+        self.process.sample_interval_nanos.set(to_nanos(refill_time.min(MAX_SAMPLE_INTERVAL)));
     }
 }
 

@@ -1,6 +1,7 @@
 //! The atomics through which the sampler and the pools' fair queues communicate.
 
 use super::permits::Permits;
+use super::profile::SHORT_RUN_NANOS;
 use super::token_bucket::TokenBucket;
 use crate::sync::{CachePadded, Counter};
 
@@ -10,6 +11,8 @@ const SHORT_EXEMPTION_PERCENT: u64 = 10;
 /// The same for tasks that mostly block. It allows tens of thousands of database requests a second,
 /// and a wrong guess still leaves part of a core.
 const BLOCKING_EXEMPTION_PERCENT: u64 = 80;
+/// It absorbs a request that computes for long, so that the next ones are still exempt.
+const BLOCKING_CAPACITY_NANOS: u64 = 100_000_000;
 
 /// Stands for the virtual time of a pool in which nothing waits.
 pub(super) const NOT_WAITING: u64 = u64::MAX;
@@ -23,6 +26,8 @@ pub(super) struct ProcessShare {
     pub(super) lent_until: Counter,
     /// The highest `PoolShare::virtual_time`.
     pub(super) virtual_time: Counter,
+    /// How soon a further sample could let a waiting task start.
+    pub(super) sample_interval_nanos: Counter,
     pub(super) busy_tick_count: Counter,
     pub(super) waiting_pool_count: Counter,
 }
@@ -31,10 +36,12 @@ impl Default for ProcessShare {
     fn default() -> Self {
         Self {
             permits: Permits::default(),
-            short_bucket: TokenBucket::new(SHORT_EXEMPTION_PERCENT).into(),
-            blocking_bucket: TokenBucket::new(BLOCKING_EXEMPTION_PERCENT).into(),
+            short_bucket: TokenBucket::new(SHORT_EXEMPTION_PERCENT, SHORT_RUN_NANOS).into(),
+            blocking_bucket: TokenBucket::new(BLOCKING_EXEMPTION_PERCENT, BLOCKING_CAPACITY_NANOS)
+                .into(),
             lent_until: Counter::default(),
             virtual_time: Counter::default(),
+            sample_interval_nanos: Counter::default(),
             busy_tick_count: Counter::default(),
             waiting_pool_count: Counter::default(),
         }

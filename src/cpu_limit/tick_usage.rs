@@ -14,7 +14,7 @@ const POLLING_SHARE: f64 = 0.4;
 /// A thread counts as busy until the time that it has used is this share of the time since.
 const IDLE_SHARE: f64 = 0.02;
 /// That lasts at most this long, which is more than two periods of the slowest common rate, 10 Hz.
-/// The share of a core is averaged over the same time, and an older sample says nothing.
+/// A longer sample without a tick says nothing about what the thread does now.
 const MEMORY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -51,9 +51,6 @@ struct Sample {
 pub(super) struct TickUsage {
     previous: Option<Sample>,
     busy_until: Option<Time>,
-    // Decaying sums.
-    wall_nanos: f64,
-    cpu_nanos: f64,
 }
 
 impl TickUsage {
@@ -88,10 +85,6 @@ impl TickUsage {
             self.busy_until = None;
             return;
         }
-        let decay = (-wall_time.div_duration_f64(MEMORY)).exp();
-        self.wall_nanos = self.wall_nanos * decay + to_nanos(wall_time) as f64;
-        self.cpu_nanos = self.cpu_nanos * decay + cpu_nanos as f64;
-
         let share = cpu_nanos as f64 / to_nanos(wall_time) as f64;
         let has_long_ticks = cpu_nanos > MAX_IDLE_NANOS_PER_TICK * tick_count.max(1);
         // A thread that waits for the signal spins briefly before it parks, but does not poll.
@@ -106,10 +99,5 @@ impl TickUsage {
 
     pub(super) fn is_busy(&self, now: Time) -> bool {
         self.busy_until.is_none_or(|time| now < time)
-    }
-
-    /// The share of one core that the thread uses.
-    pub(super) fn get_cpu_share(&self) -> f64 {
-        self.cpu_nanos / self.wall_nanos.max(1.0)
     }
 }

@@ -93,6 +93,11 @@ impl Phase {
         self == Self::Failing
     }
 
+    /// Whether every task has ended, except those that a report has named as running.
+    pub(crate) fn has_ended(self) -> bool {
+        matches!(self, Self::Stopped | Self::Abandoned)
+    }
+
     /// Whether a tick may still come.
     #[inline]
     pub(crate) fn presents_results(self) -> bool {

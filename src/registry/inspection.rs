@@ -32,7 +32,6 @@ pub(crate) fn get_stats<S, W>(registry: &Registry<S, W>) -> Stats {
     let finished = completion.finished_count();
     let ended = admission.ended_count();
     let buffered = accepted.saturating_sub(delay + key + group + running + finished + ended);
-    let cpu_limit = gauges.waiting_for_cpu.get().min(buffered);
     let pending = admission.pending_count();
     counters.peak_buffered.raise_to(buffered);
     counters.peak_pending.raise_to(pending);
@@ -40,6 +39,9 @@ pub(crate) fn get_stats<S, W>(registry: &Registry<S, W>) -> Stats {
     let start_times = || counters.records().filter_map(|record| record.started_at());
     let all_threads = counters.threads.get() as usize;
     let busy_threads = start_times().count().min(all_threads);
+    // Without a free worker, the CPU limit is not what keeps its queue waiting.
+    let is_saturated = busy_threads == all_threads;
+    let cpu_limit = if is_saturated { 0 } else { gauges.waiting_for_cpu.get().min(buffered) };
     let (queue_wait, run_time) = counters.kinds.names().get_percentiles();
     let mut stats = Stats {
         all_threads,

@@ -44,17 +44,16 @@ impl<S, W> Scheduler<S, W> {
     /// It is renewed after anything that takes longer than a short task.
     #[inline(always)]
     fn run_locked<R>(&self, now: &mut Time, operation: impl FnOnce(&mut State<S, W>) -> R) -> R {
-        let mut state = self.state.try_lock().unwrap_or_else(|| {
-            let state = self.state.lock();
-            *now = self.clock.now();
-            state
-        });
+        let uncontended = self.state.try_lock();
+        let has_waited = uncontended.is_none();
+        let mut state = uncontended.unwrap_or_else(|| self.state.lock());
         state.begin_operation(*now);
         let result = operation(&mut state);
         let (has_results, effects) = state.end_operation();
         drop(state);
         let has_notified = has_results && self.completion.notify_ready();
-        if effects.is_some_and(|effects| self.apply_effects(effects)) || has_notified {
+        if effects.is_some_and(|effects| self.apply_effects(effects)) || has_notified || has_waited
+        {
             *now = self.clock.now();
         }
         result
@@ -170,7 +169,7 @@ impl<S, W> Scheduler<S, W> {
         record: &WorkerRecord,
     ) -> FinishedWork<S, W> {
         self.with_state(|state| state.end_batch(&mut batch, report.usage, record));
-        let Batch { mut writes, keys, .. } = batch;
+        let Batch { mut writes, mut keys, .. } = batch;
         for chunk in writes.chunks(STEP_LIMIT) {
             if chunk.iter().any(|write| write.limited_group().is_some()) {
                 self.with_state(|state| state.release_group_permits(chunk));
@@ -183,9 +182,9 @@ impl<S, W> Scheduler<S, W> {
                 }
             }
             Some(AttemptFailure::RetryAfter(delay)) => {
-                // Writes with keys go to the front of their queues, and the others to the back.
-                let keyless: Vec<_> = writes.extract_if(.., |it| it.keys().is_empty()).collect();
-                let mut remaining = writes.into_iter().rev().chain(keyless).peekable();
+                // Each write goes to the front of a queue, so the last must be the first to move.
+                keys.reverse();
+                let mut remaining = writes.into_iter().rev().peekable();
                 self.run_in_steps(|state| {
                     for write in remaining.by_ref().take(STEP_LIMIT) {
                         state.requeue_write(write, delay);

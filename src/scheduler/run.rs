@@ -68,11 +68,13 @@ pub(crate) struct Batch<S: 'static, W: 'static> {
 }
 
 impl<S, W> Batch<S, W> {
-    pub(super) fn new(leader: Run<S, W>) -> Self {
+    pub(super) fn new(mut leader: Run<S, W>) -> Self {
+        // A probe is one write, since a batch could fail because of any other write in it.
+        let is_probe = leader.task.as_write().is_some_and(|it| it.writer_gate().is_in_outage());
         let mut batch = Self {
             writes: Vec::new(),
             charge: leader.charge,
-            max_size: usize::MAX,
+            max_size: if is_probe { 1 } else { usize::MAX },
             keys: Vec::new(),
             key_set: FxHashSet::default(),
             unexamined_keys: VecDeque::new(),

@@ -9,7 +9,7 @@ use super::definition::{Task, TaskError};
 use super::gate::{GateId, GateKind};
 use super::group::TaskGroup;
 use super::job::Job;
-use super::options::{ExtendedOptions, KeyList, Priority, TaskOptions};
+use super::options::{ExtendedOptions, Priority, TaskOptions};
 use super::worker::{AttemptFailure, Worker};
 use crate::clock::Time;
 use crate::queue::SlotBox;
@@ -198,15 +198,6 @@ impl<S, W> QueuedTask<S, W> {
             && unwind::catch_panic(|| self.job.holds_keys_until_presented())
                 .map_err(unwind::drop_payload)
                 .unwrap_or(true)
-    }
-
-    /// See [`BatchedWrite::keep_unwritten`]. It does nothing to any other task.
-    pub(crate) fn keep_unwritten(&mut self) {
-        let sequence_number = self.sequence_number;
-        let keys = KeyList::from(self.keys());
-        if let Some(write) = self.as_write() {
-            unwind::suppress_panic(|| write.keep_unwritten(sequence_number, &keys));
-        }
     }
 
     /// Sends the result or `error` to the task's handle. It does not drop the closure's captures.

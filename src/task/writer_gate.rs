@@ -16,7 +16,7 @@ use crate::lifecycle::ShutdownPolicy;
 /// Splitting a batch around one failing write counts at most two failures between two successes.
 const OUTAGE_FAILURE_COUNT: u32 = 3;
 
-/// During an outage it lets one batch start after each back-off.
+/// During an outage it lets one write start after each back-off.
 pub struct WriterGate(Mutex<State>);
 
 struct State {
@@ -45,6 +45,10 @@ impl WriterGate {
         } else {
             GateState::Open
         }
+    }
+
+    pub(crate) fn is_in_outage(&self) -> bool {
+        self.0.lock().back_off.is_failing()
     }
 
     pub(crate) fn begin_attempt(&self) {

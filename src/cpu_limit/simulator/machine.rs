@@ -64,8 +64,8 @@ impl SampledPool for SimulatedPool {
         true
     }
 
-    fn core_count(&self) -> usize {
-        self.core_count
+    fn get_core_count(&self) -> (usize, Time) {
+        (self.core_count, Time::ZERO)
     }
 }
 
@@ -189,6 +189,7 @@ impl<'s> Machine<'s> {
             }
             for pool_index in 0..POOL_COUNT {
                 while self.start_run(pool_index) {}
+                self.pools[pool_index].0.age_flows(Time::from_nanos(self.now));
                 self.pools[pool_index].0.publish_demand(true);
             }
             self.run_threads();
@@ -274,7 +275,7 @@ impl<'s> Machine<'s> {
             let queue = &mut self.pools[run.pool_index].0;
             let usage =
                 RunUsage { cpu_nanos: run.cpu_nanos, wall_nanos: self.now - run.started_at };
-            queue.end_run(run.charge, usage);
+            queue.end_run(run.charge, usage, Time::from_nanos(self.now));
             queue.release_permit(&run.worker.state);
             self.idle_workers.push(run.worker);
         }

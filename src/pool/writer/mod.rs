@@ -32,7 +32,7 @@ use crate::task::{
 /// - **Any other error** splits the batch too. A write that fails alone is retried by the writer's
 ///   policy, and delays only its own keys. Only its attempts alone count against `max_attempts`.
 /// - **An outage.** Once three different batches have failed with no success in between, the writer
-///   makes one attempt after each back-off, until one succeeds.
+///   attempts one write after each back-off, until one succeeds.
 ///
 /// An attempt that reports an error may have been committed, so make each write idempotent.
 ///
@@ -132,7 +132,7 @@ impl<D, E> BatchWriter<D, E> {
     }
 
     /// Takes the writes that a shutdown or a drop of the pool has left unstored, in an order that is
-    /// safe to replay. It leaves out those that were rejected, cancelled or replaced. Writes that
+    /// safe to replay. It returns none before the shutdown has ended, and it leaves out those that were rejected, cancelled or replaced. Writes that
     /// nobody takes are logged as an error when the last clone of the writer is dropped.
     ///
     /// A batch that the shutdown reports as still running is not included. If it fails later, a
@@ -159,6 +159,10 @@ impl<S, W, D: Send + 'static, E: Debug + Send + 'static> WriteSink<D, E> for Poo
     }
 
     fn take_unwritten(&self) -> Vec<D> {
+        // Until then, an earlier write of a key may fail after a later one.
+        if !self.submitter.registry().lifecycle.get_phase().has_ended() {
+            return Vec::new();
+        }
         self.writer.as_counted().unwritten.take_writes()
     }
 

@@ -6,28 +6,24 @@ use rustc_hash::FxHashMap;
 use crate::task::KeyList;
 
 struct UnwrittenWrite<D> {
-    /// The scheduler's, which follows the key order and wraps.
-    sequence_number: u32,
+    /// The scheduler's, which follows the key order.
+    sequence_number: u64,
     keys: KeyList,
     data: D,
 }
 
 struct State<D> {
     writes: Vec<UnwrittenWrite<D>>,
-    /// For each key, the sequence number of the last write that has been taken.
-    last_taken: FxHashMap<u64, u32>,
+    /// For each key, the lowest sequence number that is still safe to replay.
+    min_numbers: FxHashMap<u64, u64>,
 }
 
 pub(super) struct UnwrittenWrites<D>(Mutex<State<D>>);
 
 impl<D> Default for UnwrittenWrites<D> {
     fn default() -> Self {
-        Self(Mutex::new(State { writes: Vec::new(), last_taken: FxHashMap::default() }))
+        Self(Mutex::new(State { writes: Vec::new(), min_numbers: FxHashMap::default() }))
     }
-}
-
-fn get_distance(from: u32, to: u32) -> i32 {
-    to.wrapping_sub(from).cast_signed()
 }
 
 impl<D> UnwrittenWrites<D> {
@@ -35,11 +31,16 @@ impl<D> UnwrittenWrites<D> {
         self.0.lock().writes.len()
     }
 
-    /// Returns `data` if replaying it could overwrite a later write that has been taken.
-    pub(super) fn add_write(&self, data: D, sequence_number: u32, keys: &[u64]) -> Result<(), D> {
+    /// Returns `data` if replaying it could overwrite a later write that has been taken, or if an
+    /// earlier write of its keys was refused for that reason.
+    pub(super) fn add_write(&self, data: D, sequence_number: u64, keys: &[u64]) -> Result<(), D> {
         let mut state = self.0.lock();
-        let mut taken_numbers = keys.iter().filter_map(|key| state.last_taken.get(key));
-        if taken_numbers.any(|&taken| get_distance(sequence_number, taken) > 0) {
+        if keys
+            .iter()
+            .filter_map(|key| state.min_numbers.get(key))
+            .any(|&min| sequence_number < min)
+        {
+            state.min_numbers.extend(keys.iter().map(|&key| (key, u64::MAX)));
             return Err(data);
         }
         state.writes.push(UnwrittenWrite { sequence_number, keys: keys.into(), data });
@@ -49,10 +50,9 @@ impl<D> UnwrittenWrites<D> {
     pub(super) fn take_writes(&self) -> Vec<D> {
         let mut state = self.0.lock();
         let mut writes = std::mem::take(&mut state.writes);
-        let origin = writes.first().map_or(0, |write| write.sequence_number);
-        writes.sort_by_key(|write| get_distance(origin, write.sequence_number));
+        writes.sort_by_key(|write| write.sequence_number);
         for write in &writes {
-            state.last_taken.extend(write.keys.iter().map(|&key| (key, write.sequence_number)));
+            state.min_numbers.extend(write.keys.iter().map(|&key| (key, write.sequence_number)));
         }
         writes.into_iter().map(|write| write.data).collect()
     }

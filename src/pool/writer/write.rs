@@ -54,6 +54,7 @@ struct Extension<E> {
     max_batch_size: usize,
     /// Whether it has been the first write of a batch whose error was retried.
     has_led_failure: bool,
+    was_split: bool,
     rejection: Option<E>,
     /// Why it was lost. That is logged as it is dropped, which the supervisor never does.
     loss_text: Option<String>,
@@ -84,6 +85,7 @@ impl<W: 'static, D: 'static, E: Debug + 'static> QueuedWrite<W, D, E> {
                 policy: self.writer.policy,
                 max_batch_size: self.writer.max_batch_size,
                 has_led_failure: false,
+                was_split: false,
                 rejection: None,
                 loss_text: None,
             })
@@ -137,6 +139,20 @@ impl<W: 'static, D: 'static, E: Debug + 'static> BatchedWrite<W> for QueuedWrite
         })
     }
 
+    fn inherit_failures(&mut self, previous: &dyn BatchedWrite<W>) {
+        if let Some(previous) = (previous as &dyn Any).downcast_ref::<Self>()
+            && let Some(previous) = &previous.extension
+        {
+            let extension = self.get_extension();
+            extension.max_batch_size = previous.max_batch_size;
+            extension.has_led_failure = previous.has_led_failure;
+        }
+    }
+
+    fn was_split(&self) -> bool {
+        self.extension.as_ref().is_some_and(|extension| extension.was_split)
+    }
+
     fn run_batch(
         &mut self,
         others: &mut [&mut dyn BatchedWrite<W>],
@@ -164,10 +180,12 @@ impl<W: 'static, D: 'static, E: Debug + 'static> BatchedWrite<W> for QueuedWrite
         let panic = worker.take_failure();
         let is_invalid = panic.is_some() || worker.is_error_permanent();
         let is_outage = writes[0].record_failure(is_invalid, worker);
-        let half_size = writes.len().div_ceil(2);
+        let write_count = writes.len();
         for (write, data) in writes.iter_mut().zip(data) {
             write.data = Some(data);
-            write.get_extension().max_batch_size = half_size;
+            let extension = write.get_extension();
+            extension.was_split = write_count > 1;
+            extension.max_batch_size = write_count.div_ceil(2);
         }
         match (&mut writes[..], error) {
             ([write], Some(error)) => Some(write.judge_error(error, is_outage, worker)),
@@ -179,8 +197,8 @@ impl<W: 'static, D: 'static, E: Debug + 'static> BatchedWrite<W> for QueuedWrite
         }
     }
 
-    fn keep_unwritten(&mut self, sequence_number: u32, keys: &[u64]) {
-        let data = self.data.take().expect("a write that has been stored does not fail");
+    fn keep_unwritten(&mut self, sequence_number: u64, keys: &[u64]) {
+        let Some(data) = self.data.take() else { return };
         if let Err(data) = self.writer.unwritten.add_write(data, sequence_number, keys) {
             self.data = Some(data);
             let text = format!("it failed after later writes of its keys {keys:?} had been taken");

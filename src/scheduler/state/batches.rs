@@ -50,7 +50,7 @@ impl<S, W> State<S, W> {
         }
         let successor =
             batch.unexamined_keys.front().map(|&key| self.waiting.get_first_waiter(key));
-        let runnable = self.waiting.find_next_at_gate(gate_id);
+        let runnable = self.find_runnable_write(batch, gate_id);
         let is_successor_next = match (successor, runnable) {
             (None, None) => return false,
             (Some(Some(successor)), Some(runnable)) => self.is_older(successor, runnable),
@@ -64,23 +64,30 @@ impl<S, W> State<S, W> {
             return true;
         }
         let id = runnable.expect("there is no successor to try first");
-        if !self.fits_batch(batch, id, gate_id) {
-            // It belongs to a smaller part of a batch that failed, and leads one of its own.
-            batch.max_size = batch.writes.len();
-            return false;
-        }
-        let write = self.waiting.remove_task(id);
-        if let Some(write) = self.reject_cancelled(write)
-            && let Some(write) = self.acquire_group_permit(write, End::Back)
+        if let Some(error) = self.waiting.get_task(id).check_cancellation(self.now()) {
+            self.fail_waiting_task(id, error);
+        } else if self.fits_batch(batch, id, gate_id)
+            && self.try_acquire_group(self.waiting.get_task(id)) == GateState::Open
         {
-            batch.add_write(write);
+            batch.add_write(self.waiting.remove_task(id));
+        } else {
+            // It lacks a permit, or is in a smaller part of a failed batch, and leads a later one.
+            batch.max_size = batch.writes.len();
         }
         true
     }
 
+    /// The next write at the gate of the leader's group, or else at that of its writer.
+    fn find_runnable_write(&mut self, batch: &mut Batch<S, W>, gate_id: GateId) -> Option<NodeId> {
+        let group_gate_id = batch.writes[0].get_gate_id(GateKind::Group);
+        let in_group = group_gate_id.and_then(|id| self.waiting.find_next_at_gate(id));
+        let in_group = in_group.filter(|&id| self.fits_batch(batch, id, gate_id));
+        in_group.or_else(|| self.waiting.find_next_at_gate(gate_id))
+    }
+
     fn is_older(&self, a: NodeId, b: NodeId) -> bool {
-        let [a, b] = [a, b].map(|id| self.waiting.get_task(id).sequence_number);
-        a.wrapping_sub(b).cast_signed() < 0
+        let [a, b] = [a, b].map(|id| self.get_sequence_number(self.waiting.get_task(id)));
+        a < b
     }
 
     fn fits_batch(&mut self, batch: &Batch<S, W>, id: NodeId, gate_id: GateId) -> bool {
@@ -104,7 +111,7 @@ impl<S, W> State<S, W> {
             return;
         }
         let group = write.limited_group().cloned();
-        if group.as_ref().is_some_and(|it| it.acquire_permit(&self.listener) != GateState::Open) {
+        if self.try_acquire_group(write) != GateState::Open {
             return;
         }
         if self.waiting.try_share_keys(id, |key| batch.key_set.contains(&key)) {

@@ -5,26 +5,27 @@
 //! may never end.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::{Interrupted, STEP_LIMIT, State};
 use crate::clock::Time;
+use crate::lifecycle::ShutdownPolicy;
 use crate::scheduler::waiting::{NodeId, Wait};
-use crate::task::{TaskBox, TaskError, TaskFlags};
+use crate::task::{GateState, TaskBox, TaskError, TaskFlags, WriterGate};
 
 /// One pass over the tasks that were waiting when a phase began.
 pub(in crate::scheduler) struct Sweep {
     /// The sequence number of the first task that is too recent for it.
-    end_number: u32,
+    end_number: u64,
     next_page: usize,
     /// Each with its sequence number.
-    tasks: Vec<(NodeId, u32)>,
+    tasks: Vec<(NodeId, u64)>,
 }
 
 impl Sweep {
     /// Puts the oldest task last, where it is taken first. It needs no lock.
     pub(in crate::scheduler) fn sort_tasks(&mut self) {
-        let end_number = self.end_number;
-        self.tasks.sort_unstable_by_key(|&(_, number)| Reverse(number.wrapping_sub(end_number)));
+        self.tasks.sort_unstable_by_key(|&(_, number)| Reverse(number));
     }
 }
 
@@ -50,8 +51,8 @@ impl<S, W> State<S, W> {
                 !self.phase.starts_tasks() || self.waiting.get_wait(id) == Wait::Timer
             };
             for id in ids.filter(is_affected) {
-                let number = self.waiting.get_task(id).sequence_number;
-                if number.wrapping_sub(sweep.end_number).cast_signed() < 0 {
+                let number = self.get_sequence_number(self.waiting.get_task(id));
+                if number < sweep.end_number {
                     sweep.tasks.push((id, number));
                 }
             }
@@ -65,7 +66,7 @@ impl<S, W> State<S, W> {
     ) -> Result<(), Interrupted> {
         for _ in 0..STEP_LIMIT {
             let Some((id, number)) = sweep.tasks.pop() else { return Ok(()) };
-            if !self.waiting.contains_task(id, number) {
+            if !self.waiting.contains_task(id, number as u32) {
                 continue;
             }
             if self.phase.fails_waiting_task(self.waiting.get_task(id).ends_on_worker()) {
@@ -81,7 +82,7 @@ impl<S, W> State<S, W> {
     /// For a task that holds its keys: adjusts its delay, and returns it if it may still run.
     #[cold]
     pub(super) fn apply_shutdown(&mut self, mut task: TaskBox<S, W>) -> Option<TaskBox<S, W>> {
-        let policy = self.lifecycle.get_policy().expect("the pool is not open");
+        let policy = self.get_policy().expect("the pool is not open");
         if task.flags.contains(TaskFlags::IS_DELAYED | TaskFlags::IS_RETRYING) {
             task.runnable_at = policy.shorten_back_off(self.now(), task.runnable_at);
         } else if policy.skips_delays() {
@@ -97,6 +98,21 @@ impl<S, W> State<S, W> {
             return None;
         }
         Some(task)
+    }
+
+    /// Whether a write that finds its writer's gate in `state` could no longer be stored in time.
+    pub(super) fn is_outage_final(&self, gate: &WriterGate, state: GateState) -> bool {
+        let wait = match state {
+            GateState::ClosedFor(duration) => duration,
+            GateState::Open | GateState::Closed => Duration::ZERO,
+        };
+        self.get_policy().is_some_and(|policy| self.now().after(wait) >= policy.deadline())
+            && gate.is_in_outage()
+    }
+
+    /// `None` until a phase that has a policy has been applied.
+    pub(super) fn get_policy(&self) -> Option<&ShutdownPolicy> {
+        self.lifecycle.get_policy().filter(|_| !self.phase.is_open())
     }
 
     /// Fails a task that holds its keys. If it has started, can be replayed, or is itself behind such

@@ -57,7 +57,8 @@ impl<S, W> State<S, W> {
         usage: RunUsage,
         record: &WorkerRecord,
     ) {
-        self.waiting.fair_queue_mut().end_run(charge, usage);
+        let now = self.now();
+        self.waiting.fair_queue_mut().end_run(charge, usage, now);
         self.low_priority_count -= usize::from(priority == Priority::Low);
         record.end_run();
     }

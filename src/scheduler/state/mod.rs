@@ -23,7 +23,7 @@ use super::sharded_map::ShardedMap;
 use super::waiting::WaitingTasks;
 use crate::clock::Time;
 use crate::completion::{Completion, Outcome};
-use crate::cpu_limit::{PoolRegistration, SAMPLE_INTERVAL};
+use crate::cpu_limit::PoolRegistration;
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::stats::PoolCounters;
 use crate::task::Listener;
@@ -50,7 +50,8 @@ pub(super) struct State<S: 'static, W: 'static> {
     low_priority_count: usize,
     /// Whether an open gate goes before other tasks of its priority. It alternates.
     is_gate_next: bool,
-    next_sequence_number: u32,
+    /// A task stores its low half.
+    next_sequence_number: u64,
     /// How many of the tasks in `PoolCounters::delayed` have left the inbox.
     counted_delayed: u64,
 
@@ -151,6 +152,8 @@ impl<S, W> State<S, W> {
         let mut effects = std::mem::take(&mut self.effects);
         effects.needs_worker = self.inbox.set_has_key_waiters(self.waiting.key_waiter_count() > 0);
         effects.wake_time = self.find_wake_time();
+        let now = self.now();
+        self.waiting.fair_queue_mut().age_flows(now);
         self.waiting.fair_queue().publish_demand(self.allows_low());
         (has_results, Some(effects))
     }
@@ -180,7 +183,7 @@ impl<S, W> State<S, W> {
         }
         time = time.round_up(TIMER_RESOLUTION);
         if self.waiting.cpu_waiter_count() > 0 {
-            time = time.min(self.now().after(SAMPLE_INTERVAL));
+            time = time.min(self.now().after(self.waiting.fair_queue().get_sample_interval()));
         }
         time
     }

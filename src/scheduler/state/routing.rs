@@ -6,7 +6,7 @@ use crate::clock::Time;
 use crate::completion::Outcome;
 use crate::scheduler::inbox::{Command, Event};
 use crate::scheduler::waiting::{End, NodeId, Position, Wait};
-use crate::task::{GateKind, Notice, Priority, TaskBox, TaskError, TaskFlags};
+use crate::task::{GateKind, KeyList, Notice, Priority, TaskBox, TaskError, TaskFlags};
 
 impl<S, W> State<S, W> {
     /// Takes every pending step, and examines the tasks below `end_index`.
@@ -78,7 +78,11 @@ impl<S, W> State<S, W> {
         if self.waiting.has_promotions() {
             self.waiting.promote_next();
         } else if let Some(id) = self.waiting.first_unblocked() {
-            let task = self.waiting.remove_task(id);
+            let mut task = self.waiting.remove_task(id);
+            // Its delay may have ended while it waited for its keys.
+            if task.runnable_at <= self.now() {
+                task.flags -= TaskFlags::IS_DELAYED;
+            }
             self.advance_holder(task);
         } else if !self.waiting.has_cancelled_tokens() {
             return false;
@@ -117,8 +121,8 @@ impl<S, W> State<S, W> {
     /// fails it.
     #[inline(always)]
     pub(super) fn admit_task(&mut self, mut task: TaskBox<S, W>) -> Option<TaskBox<S, W>> {
-        task.sequence_number = self.next_sequence_number;
-        self.next_sequence_number = self.next_sequence_number.wrapping_add(1);
+        task.sequence_number = self.next_sequence_number as u32;
+        self.next_sequence_number += 1;
         let mut task = self.reject_cancelled(task)?;
         if task.flags.contains(TaskFlags::HAS_KEYS) {
             if !self.waiting.try_acquire_keys(task.keys()) {
@@ -128,6 +132,12 @@ impl<S, W> State<S, W> {
             task.flags |= TaskFlags::HOLDS_KEYS;
         }
         self.wait_for_delay(task)
+    }
+
+    /// Restores the high half of a pending task's sequence number.
+    pub(super) fn get_sequence_number(&self, task: &TaskBox<S, W>) -> u64 {
+        let age = (self.next_sequence_number as u32).wrapping_sub(task.sequence_number);
+        self.next_sequence_number - u64::from(age)
     }
 
     /// Returns the task, unless it fails because of its token or its deadline.
@@ -160,11 +170,6 @@ impl<S, W> State<S, W> {
         if !task.flags.contains(TaskFlags::IS_DELAYED) {
             return Some(task);
         }
-        // A retry always takes a timer, so that a deterministic pool makes one attempt in a tick.
-        if task.runnable_at <= self.now() && !task.flags.contains(TaskFlags::IS_RETRYING) {
-            task.flags -= TaskFlags::IS_DELAYED;
-            return Some(task);
-        }
         self.waiting.insert_task(task.move_to_heap(), Wait::Timer, Position::At(End::Back));
         None
     }
@@ -172,7 +177,7 @@ impl<S, W> State<S, W> {
     /// Moves on a task that holds all of its keys, and is in no queue.
     pub(super) fn advance_holder(&mut self, mut task: TaskBox<S, W>) {
         if task.flags.contains(TaskFlags::IS_RETRYING | TaskFlags::REPLACES_PENDING)
-            && self.waiting.is_superseded(&mut task, &self.counters.kinds)
+            && self.waiting.pass_to_replacement(&mut task, &self.counters.kinds)
         {
             return self.fail_task(task, TaskError::Superseded);
         }
@@ -201,7 +206,11 @@ impl<S, W> State<S, W> {
     /// A write waits at its writer's gate, where a batch finds it. A task stays in its slot if its
     /// neighbours are about to run too.
     #[inline]
-    pub(super) fn wait_for_worker(&mut self, task: TaskBox<S, W>, position: Position) {
+    pub(super) fn wait_for_worker(&mut self, mut task: TaskBox<S, W>, mut position: Position) {
+        // The parts of a failed batch go first, so that the write at fault is found soon.
+        if task.as_write().is_some_and(|write| write.was_split()) {
+            position = Position::At(End::Front);
+        }
         let is_write = task.flags.contains(TaskFlags::IS_BATCHED);
         let wait = if is_write { Wait::Gate(GateKind::Writer) } else { Wait::Worker };
         let may_wait_long = is_write || task.priority == Priority::Low && !self.allows_low();
@@ -220,6 +229,11 @@ impl<S, W> State<S, W> {
         // A task that is still running on one of these keys must not be presented after this one.
         if self.phase.defers_late_outcomes() {
             self.mark_failed_keys(task.keys());
+        }
+        if error == TaskError::ShutDown && task.flags.contains(TaskFlags::IS_BATCHED) {
+            let sequence_number = self.get_sequence_number(&task);
+            let keys = KeyList::from(task.keys());
+            task.as_write().expect("it is a write").keep_unwritten(sequence_number, &keys);
         }
         self.release_keys(&mut task);
         self.push_outcome(Outcome::with_error(task, error));

@@ -132,12 +132,14 @@ impl<S, W> State<S, W> {
             let Some(id) = self.waiting.choose_at_gates(priority, self.allows_low()) else {
                 return Step::Moved;
             };
+            let origin = self.waiting.get_wait(id);
             let task = self.waiting.remove_task(id);
-            self.reject_cancelled(task).map_or(Step::Moved, |task| self.request_cpu(task, worker))
+            self.reject_cancelled(task)
+                .map_or(Step::Moved, |task| self.approach_gates(task, origin, worker))
         } else if let Some(id) = runnable {
             let task = self.waiting.remove_task(id);
             self.reject_cancelled(task)
-                .map_or(Step::Moved, |task| self.approach_gates(task, worker))
+                .map_or(Step::Moved, |task| self.approach_gates(task, Wait::Worker, worker))
         } else {
             self.take_buffered_task(worker)
         };
@@ -156,15 +158,25 @@ impl<S, W> State<S, W> {
             return Step::Moved;
         }
         match self.admit_task(task) {
-            Some(task) => self.approach_gates(task, worker),
+            Some(task) => self.approach_gates(task, Wait::Worker, worker),
             None => Step::Moved,
         }
     }
 
-    /// For a task that has waited at no gate yet, and so must not overtake those that have.
+    /// Queues the task behind those at any gate that it has yet to reach. `origin` is where it waited.
     #[inline(always)]
-    fn approach_gates(&mut self, mut task: TaskBox<S, W>, worker: Claimant<'_>) -> Step<S, W> {
-        for kind in [GateKind::Writer, GateKind::Group] {
+    fn approach_gates(
+        &mut self,
+        mut task: TaskBox<S, W>,
+        origin: Wait,
+        worker: Claimant<'_>,
+    ) -> Step<S, W> {
+        let kinds: &[GateKind] = match origin {
+            Wait::Gate(GateKind::Group) => &[],
+            Wait::Gate(GateKind::Writer) => &[GateKind::Group],
+            _ => &[GateKind::Writer, GateKind::Group],
+        };
+        for &kind in kinds {
             if task.get_gate_id(kind).is_some_and(|gate_id| self.waiting.has_gate(gate_id)) {
                 let position = Position::At(End::Back);
                 self.waiting.insert_task(task.move_to_heap(), Wait::Gate(kind), position);
@@ -242,52 +254,40 @@ impl<S, W> State<S, W> {
     /// Returns the task with its group's permit, unless it waits at a gate or fails.
     #[inline(never)]
     fn pass_gates(&mut self, mut task: TaskBox<S, W>) -> Option<TaskBox<S, W>> {
-        let shutdown = self.lifecycle.get_policy();
-        let now = self.now();
-        let writer_state = task.as_write().map(|it| it.writer_gate().get_state(shutdown, now));
-        match writer_state.unwrap_or(GateState::Open) {
-            GateState::Open => self.acquire_group_permit(task, End::Front),
-            GateState::ClosedFor(time)
-                if shutdown.is_some_and(|it| now.after(time) >= it.deadline()) =>
-            {
-                self.fail_at_shutdown(task);
-                None
-            }
-            state => {
-                self.wait_at_gate(task, GateKind::Writer, state, End::Front);
-                None
-            }
+        let Some(write) = task.as_write() else { return self.acquire_group_permit(task) };
+        let state = write.writer_gate().get_state(self.get_policy(), self.now());
+        if self.is_outage_final(write.writer_gate(), state) {
+            self.fail_at_shutdown(task);
+        } else if state == GateState::Open {
+            return self.acquire_group_permit(task);
+        } else {
+            self.wait_at_gate(task, GateKind::Writer, state);
         }
+        None
     }
 
-    /// Returns the task with its group's permit, or queues it at `end` of that group's queue.
-    pub(super) fn acquire_group_permit(
-        &mut self,
-        task: TaskBox<S, W>,
-        end: End,
-    ) -> Option<TaskBox<S, W>> {
-        match task.limited_group().map(|group| group.acquire_permit(&self.listener)) {
-            None | Some(GateState::Open) => Some(task),
-            Some(state) => {
-                self.wait_at_gate(task, GateKind::Group, state, end);
-                None
-            }
+    fn acquire_group_permit(&mut self, task: TaskBox<S, W>) -> Option<TaskBox<S, W>> {
+        let state = self.try_acquire_group(&task);
+        if state == GateState::Open {
+            return Some(task);
         }
+        self.wait_at_gate(task, GateKind::Group, state);
+        None
     }
 
-    fn wait_at_gate(
-        &mut self,
-        mut task: TaskBox<S, W>,
-        kind: GateKind,
-        state: GateState,
-        end: End,
-    ) {
+    /// `Open` means that the task has its group's permit, or needs none.
+    pub(super) fn try_acquire_group(&self, task: &TaskBox<S, W>) -> GateState {
+        task.limited_group().map_or(GateState::Open, |group| group.acquire_permit(&self.listener))
+    }
+
+    /// The task was the next to start, so it goes to the front.
+    fn wait_at_gate(&mut self, mut task: TaskBox<S, W>, kind: GateKind, state: GateState) {
         let gate_id = task.get_gate_id(kind).expect("the gate has refused the task");
         let reopen_time = match state {
             GateState::ClosedFor(duration) => Some(self.now().after(duration)),
             GateState::Open | GateState::Closed => None,
         };
-        self.waiting.insert_task(task.move_to_heap(), Wait::Gate(kind), Position::At(end));
+        self.waiting.insert_task(task.move_to_heap(), Wait::Gate(kind), Position::At(End::Front));
         self.waiting.close_gate(gate_id, reopen_time);
     }
 

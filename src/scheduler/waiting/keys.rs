@@ -12,19 +12,6 @@ use super::{TaskNodes, Wait};
 use crate::scheduler::sharded_map::ShardedMap;
 use crate::task::KeyList;
 
-/// The state of a key that a task holds.
-struct KeyState {
-    /// `NONE` unless that task is waiting.
-    holder: NodeId,
-    waiters: QueueList,
-}
-
-impl KeyState {
-    fn new(holder: NodeId) -> Self {
-        Self { holder, waiters: QueueList::default() }
-    }
-}
-
 /// The state of a waiting task with several keys.
 struct MultiKeyWait {
     /// Its entry in the queue of each key, or `NONE` once it holds that key.
@@ -34,8 +21,10 @@ struct MultiKeyWait {
 
 #[derive(Default)]
 pub(super) struct KeyQueues {
-    /// Has a key exactly while a task holds it.
-    keys: ShardedMap<KeyState>,
+    /// Has a key exactly while a task holds it. The value is `NONE` unless that task is waiting.
+    holders: ShardedMap<NodeId>,
+    /// Only non-empty queues.
+    queues: ShardedMap<QueueList>,
     multi_key_waits: ShardedMap<MultiKeyWait>,
     /// Tasks that have acquired their last key, for the caller to move on.
     unblocked: QueueList,
@@ -55,27 +44,21 @@ impl KeyQueues {
 
     /// Each key of one shard that tasks wait for, with their number.
     pub(super) fn iter_queues(&self, shard_index: usize) -> impl Iterator<Item = (u64, usize)> {
-        let lengths = self.keys.iter_shard(shard_index).map(|(key, it)| (key, it.waiters.len()));
-        lengths.filter(|&(_, length)| length > 0)
-    }
-
-    #[inline]
-    fn get_state(&mut self, key: u64) -> &mut KeyState {
-        self.keys.get_mut(key).expect("a task holds the key")
+        self.queues.iter_shard(shard_index).map(|(key, queue)| (key, queue.len()))
     }
 
     /// Acquires all of `keys`, or none.
     #[inline]
     pub(super) fn try_acquire_keys(&mut self, keys: &[u64]) -> bool {
         if let &[key] = keys {
-            let Entry::Vacant(entry) = self.keys.entry(key) else { return false };
-            entry.insert(KeyState::new(NodeId::NONE));
+            let Entry::Vacant(entry) = self.holders.entry(key) else { return false };
+            entry.insert(NodeId::NONE);
             return true;
         }
-        let are_free = keys.iter().all(|&key| self.keys.get(key).is_none());
+        let are_free = keys.iter().all(|&key| self.holders.get(key).is_none());
         if are_free {
             for &key in keys {
-                self.keys.insert(key, KeyState::new(NodeId::NONE));
+                self.holders.insert(key, NodeId::NONE);
             }
         }
         are_free
@@ -84,7 +67,7 @@ impl KeyQueues {
     #[inline]
     pub(super) fn set_holder(&mut self, keys: &[u64], holder: NodeId) {
         for &key in keys {
-            self.get_state(key).holder = holder;
+            self.holders.insert(key, holder);
         }
     }
 
@@ -93,16 +76,16 @@ impl KeyQueues {
         self.waiting_count += 1;
         let keys = KeyList::from(nodes.get_task(id).keys());
         if let [key] = keys[..] {
-            return self.get_state(key).waiters.push(nodes, id, end);
+            return self.queues.entry(key).or_default().push(nodes, id, end);
         }
-        let acquire_or_wait = |&key: &u64| match self.keys.entry(key) {
+        let acquire_or_wait = |&key: &u64| match self.holders.entry(key) {
             Entry::Vacant(entry) => {
-                entry.insert(KeyState::new(id));
+                entry.insert(id);
                 NodeId::NONE
             }
-            Entry::Occupied(entry) => {
+            Entry::Occupied(_) => {
                 let proxy = nodes.insert_proxy(id);
-                entry.into_mut().waiters.push(nodes, proxy, end);
+                self.queues.entry(key).or_default().push(nodes, proxy, end);
                 proxy
             }
         };
@@ -114,15 +97,16 @@ impl KeyQueues {
     /// Passes `key` to the first task in its queue, or frees it.
     #[inline]
     pub(super) fn release_key<S, W>(&mut self, nodes: &mut TaskNodes<S, W>, key: u64) {
-        match self.get_state(key).waiters.first() {
-            None => drop(self.keys.remove(key)),
+        match self.queues.get(key).and_then(QueueList::first) {
+            None => drop(self.holders.remove(key)),
             Some(entry) => self.grant_key(nodes, key, entry),
         }
     }
 
     fn grant_key<S, W>(&mut self, nodes: &mut TaskNodes<S, W>, key: u64, entry: NodeId) {
         let id = nodes.resolve_proxy(entry);
-        self.remove_entry(nodes, key, entry).holder = id;
+        self.remove_entry(nodes, key, entry);
+        self.holders.insert(key, id);
         if entry != id {
             let wait = self.multi_key_waits.get_mut(id.as_number()).expect("the task has a proxy");
             let keys = nodes.get_task(id).keys();
@@ -187,7 +171,7 @@ impl KeyQueues {
         self.get_entries(nodes, id).into_iter().filter_map(|(key, entry)| {
             match QueueList::get_previous(nodes, entry.to_option()?) {
                 Some(previous) => Some(nodes.resolve_proxy(previous)),
-                None => self.keys.get(key)?.holder.to_option(),
+                None => self.holders.get(key)?.to_option(),
             }
         })
     }
@@ -195,13 +179,15 @@ impl KeyQueues {
     /// The first task that waits for `key`.
     #[inline]
     pub(super) fn get_first_waiter<T>(&self, nodes: &Nodes<T>, key: u64) -> Option<NodeId> {
-        Some(nodes.resolve_proxy(self.keys.get(key)?.waiters.first()?))
+        Some(nodes.resolve_proxy(self.queues.get(key)?.first()?))
     }
 
     /// The task that was added last with `key`, if it is waiting.
     pub(super) fn get_last_task<T>(&self, nodes: &Nodes<T>, key: u64) -> Option<NodeId> {
-        let state = self.keys.get(key)?;
-        state.waiters.last().map(|last| nodes.resolve_proxy(last)).or(state.holder.to_option())
+        match self.queues.get(key) {
+            Some(queue) => Some(nodes.resolve_proxy(queue.last()?)),
+            None => self.holders.get(key)?.to_option(),
+        }
     }
 
     /// Each key of a waiting task with its entry in that key's queue, or `NONE` if it holds the key.
@@ -215,12 +201,14 @@ impl KeyQueues {
         }
     }
 
-    fn remove_entry<T>(&mut self, nodes: &mut Nodes<T>, key: u64, entry: NodeId) -> &mut KeyState {
-        let state = self.get_state(key);
-        state.waiters.remove(nodes, entry);
+    fn remove_entry<T>(&mut self, nodes: &mut Nodes<T>, key: u64, entry: NodeId) {
+        let queue = self.queues.get_mut(key).expect("the entry is in the key's queue");
+        queue.remove(nodes, entry);
+        if queue.len() == 0 {
+            self.queues.remove(key);
+        }
         if nodes[entry].task.is_none() {
             nodes.remove_node(entry);
         }
-        state
     }
 }

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use super::Wait;
 
 /// Nodes are allocated in small pages, so that a few long-lived ones do not pin a spike's memory.
-const PAGE_SIZE: usize = u32::BITS as usize;
+const PAGE_SIZE: usize = u16::BITS as usize;
 /// This many empty pages are kept for reuse, and any others are freed at once.
 const KEPT_PAGE_COUNT: usize = 64;
 
@@ -65,7 +65,7 @@ impl<T> TaskNode<T> {
 struct Page<T> {
     nodes: [TaskNode<T>; PAGE_SIZE],
     /// One bit for each node.
-    occupied: u32,
+    occupied: u16,
 }
 
 pub(super) struct Nodes<T> {
@@ -111,7 +111,7 @@ impl<T> Nodes<T> {
         let offset = page.occupied.trailing_ones();
         page.occupied |= 1 << offset;
         page.nodes[offset as usize] = node;
-        if page.occupied == u32::MAX {
+        if page.occupied == u16::MAX {
             self.open_pages.pop();
         }
         NodeId(page_index * PAGE_SIZE as u32 + offset)
@@ -123,7 +123,7 @@ impl<T> Nodes<T> {
         let page_index = id.0 as usize / PAGE_SIZE;
         let offset = id.0 as usize % PAGE_SIZE;
         let page = self.pages[page_index].as_mut().expect("the node exists");
-        if page.occupied == u32::MAX {
+        if page.occupied == u16::MAX {
             self.open_pages.push(page_index as u32);
         }
         page.occupied &= !(1 << offset);

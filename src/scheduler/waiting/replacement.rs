@@ -31,6 +31,14 @@ fn can_replace<S, W>(
     }
 }
 
+/// `next` must not be waiting for a timer.
+fn inherit_progress<S, W>(previous: &mut TaskBox<S, W>, next: &mut TaskBox<S, W>) {
+    next.runnable_at = next.runnable_at.min(previous.runnable_at);
+    if let (Some(previous), Some(next)) = (previous.as_write(), next.as_write()) {
+        next.inherit_failures(previous);
+    }
+}
+
 impl<S, W> WaitingTasks<S, W> {
     /// The waiting task that the new `task` replaces, if any.
     pub(in crate::scheduler) fn find_replaceable(
@@ -47,16 +55,20 @@ impl<S, W> WaitingTasks<S, W> {
         (is_adjacent && can_replace(self.get_task_mut(id), task, kinds)).then_some(id)
     }
 
-    /// Whether the task directly behind `holder` replaces it. That task could not do so when it was
-    /// added, if an attempt of `holder` was running then.
-    pub(in crate::scheduler) fn is_superseded(
+    /// If the task directly behind `holder` replaces it, passes its due time on and returns `true`.
+    /// That task could not replace it when it was added, if an attempt of `holder` was running then.
+    pub(in crate::scheduler) fn pass_to_replacement(
         &mut self,
         holder: &mut TaskBox<S, W>,
         kinds: &TaskKinds,
     ) -> bool {
         let Some(id) = self.iter_successors(holder.keys()).next() else { return false };
-        holder.keys().iter().all(|&key| self.get_first_waiter(key) == Some(id))
-            && can_replace(holder, self.get_task_mut(id), kinds)
+        let is_replaced = holder.keys().iter().all(|&key| self.get_first_waiter(key) == Some(id))
+            && can_replace(holder, self.get_task_mut(id), kinds);
+        if is_replaced {
+            inherit_progress(holder, self.get_task_mut(id));
+        }
+        is_replaced
     }
 
     /// Puts `task` in the position of the one in `id`, and returns that one. So a key whose snapshot
@@ -86,7 +98,7 @@ impl<S, W> WaitingTasks<S, W> {
         task.flags.set(TaskFlags::IS_DELAYED, is_delayed || wait == Wait::Timer);
         task.flags |= previous.flags & TaskFlags::HOLDS_KEYS;
         previous.flags -= TaskFlags::HOLDS_KEYS;
-        task.runnable_at = task.runnable_at.min(previous.runnable_at);
+        inherit_progress(previous, &mut task);
         task.kind_index = previous.kind_index;
         task.sequence_number = previous.sequence_number;
         let replaced = mem::replace(previous, task.move_to_heap());
