@@ -17,19 +17,37 @@ use crate::unwind;
 /// A task that has run or failed. Only the pointer moves: the task stays in its slot.
 pub(crate) struct Outcome<S: 'static, W: 'static> {
     pub(crate) task: TaskBox<S, W>,
-    pub(crate) error: Option<Box<TaskError>>,
-    /// Whether its result is the error of its last attempt.
-    pub(crate) is_rejected: bool,
+    /// Boxed, so that an outcome is two words and moves in registers.
+    pub(crate) failure: Option<Box<Failure>>,
+}
+
+pub(crate) enum Failure {
+    /// The task has a result, which is the error of its last attempt.
+    Rejected,
+    Error(TaskError),
 }
 
 impl<S, W> Outcome<S, W> {
     #[inline(always)]
     pub(crate) fn with_result(task: TaskBox<S, W>) -> Self {
-        Self { task, error: None, is_rejected: false }
+        Self { task, failure: None }
     }
 
     pub(crate) fn with_error(task: TaskBox<S, W>, error: TaskError) -> Self {
-        Self { task, error: Some(error.into()), is_rejected: false }
+        Self { task, failure: Some(Failure::Error(error).into()) }
+    }
+
+    /// Takes the error with which the task ends instead of a result.
+    pub(crate) fn take_error(&mut self) -> Option<TaskError> {
+        match *self.failure.take_if(|it| matches!(**it, Failure::Error(_)))? {
+            Failure::Error(error) => Some(error),
+            Failure::Rejected => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_result(&self) -> bool {
+        !matches!(self.failure.as_deref(), Some(Failure::Error(_)))
     }
 }
 
@@ -102,16 +120,16 @@ impl<S, W> Completion<S, W> {
     /// Ends a task that no tick presents, because it ends on its worker or its pool has been dropped.
     /// Whoever receives the result finds the task counted. Returns what is left to be dropped.
     #[inline]
-    fn end_without_tick(&self, outcome: Outcome<S, W>) -> TaskBox<S, W> {
-        let Outcome { mut task, error, is_rejected } = outcome;
-        let mut error = error.map(|error| *error);
+    fn end_without_tick(&self, mut outcome: Outcome<S, W>) -> TaskBox<S, W> {
+        let mut error = outcome.take_error();
+        let Outcome { mut task, failure } = outcome;
         if !task.ends_on_worker() {
             error.get_or_insert(TaskError::ShutDown);
             self.counters.unpresented.add(1);
         }
         if let Some(error) = &error {
             self.counters.count_failure(error, task.kind_index);
-        } else if is_rejected {
+        } else if failure.is_some() {
             self.counters.count_rejection(task.kind_index);
         }
         self.admission.end_tasks(1);

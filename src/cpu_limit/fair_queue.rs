@@ -39,7 +39,7 @@ const MAX_BURST_DURATION: Duration = Duration::from_millis(20);
 const MAX_EXAMINED_FLOWS: usize = 4;
 
 /// A higher priority sorts first, which decides between equal virtual times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FlowId {
     priority: std::cmp::Reverse<Priority>,
     kind_index: u16,
@@ -94,17 +94,18 @@ struct Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Grant(Reason);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Reason {
     Permit(Permit),
     Blocking,
     Overdue,
     /// The limit does not apply to the pool.
+    #[default]
     Unlimited,
 }
 
 /// What a run was charged as it started. Its measured cost replaces that when it ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Charge {
     flow: FlowId,
     reason: Reason,
@@ -203,7 +204,10 @@ impl FairQueue {
 
     /// Notes that `flow` has no waiting task any more.
     pub(crate) fn remove_flow(&mut self, flow: FlowId) {
-        self.unlist_flow(flow);
+        let state = self.get_flow_mut(flow);
+        let (_, set_index) = state.waiting.take().expect("the flow is waiting");
+        let entry = (state.virtual_time, flow);
+        self.waiting[set_index].remove(&entry);
     }
 
     fn list_flow(&mut self, flow: FlowId, waiting_since: Time) {
@@ -214,25 +218,22 @@ impl FairQueue {
         self.waiting[set_index].insert(entry);
     }
 
-    /// Returns since when the flow was waiting, if it was.
-    #[inline]
-    fn unlist_flow(&mut self, flow: FlowId) -> Option<Time> {
+    #[inline(always)]
+    fn set_virtual_time(&mut self, flow: FlowId, virtual_time: u64) {
         let state = self.get_flow_mut(flow);
-        let (waiting_since, set_index) = state.waiting.take()?;
-        let entry = (state.virtual_time, flow);
-        self.waiting[set_index].remove(&entry);
-        Some(waiting_since)
+        let virtual_time =
+            if Rule::FairOrder.is_enabled() { virtual_time } else { state.virtual_time };
+        match state.waiting {
+            None => state.virtual_time = virtual_time,
+            Some((waiting_since, _)) => self.relist_flow(flow, virtual_time, waiting_since),
+        }
     }
 
-    #[inline]
-    fn set_virtual_time(&mut self, flow: FlowId, virtual_time: u64) {
-        let waiting_since = self.unlist_flow(flow);
-        if Rule::FairOrder.is_enabled() {
-            self.get_flow_mut(flow).virtual_time = virtual_time;
-        }
-        if let Some(waiting_since) = waiting_since {
-            self.list_flow(flow, waiting_since);
-        }
+    #[inline(never)]
+    fn relist_flow(&mut self, flow: FlowId, virtual_time: u64, waiting_since: Time) {
+        self.remove_flow(flow);
+        self.get_flow_mut(flow).virtual_time = virtual_time;
+        self.list_flow(flow, waiting_since);
     }
 
     /// How soon the sampler must run, while flows are waiting.

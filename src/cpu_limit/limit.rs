@@ -91,6 +91,14 @@ struct State {
     next_quota_refresh: Time,
 }
 
+impl State {
+    fn add_new_threads(&mut self) {
+        for thread in tick_thread::take_new_threads() {
+            self.sampler.add_tick_thread(thread);
+        }
+    }
+}
+
 pub(crate) struct CpuLimit {
     process: Arc<ProcessShare>,
     sampled_at: Counter,
@@ -135,11 +143,13 @@ impl CpuLimit {
             core_count_read_at: Counter::default(),
         });
         pool.refresh_core_count();
-        tick_thread::register_current_thread();
         let mut state = self.lock_state();
         state.sampler.add_pool(&pool);
         state.next_quota_refresh = Time::ZERO;
         self.take_sample(&mut state, Time::now());
+        // After the sample, since what the thread does before the first task is probably no tick.
+        tick_thread::register_current_thread();
+        state.add_new_threads();
         state.sampler.publish_limits(Time::now());
         pool
     }
@@ -187,9 +197,7 @@ impl CpuLimit {
 
     fn take_sample(&self, state: &mut State, now: Time) {
         self.sampled_at.set(now.as_nanos());
-        for thread in tick_thread::take_new_threads() {
-            state.sampler.add_tick_thread(thread);
-        }
+        state.add_new_threads();
         if now >= state.next_quota_refresh {
             state.next_quota_refresh = now.after(QUOTA_REFRESH_INTERVAL);
             state.quota = state.quota_reader.refresh_quota();

@@ -7,6 +7,8 @@ pub(super) const SHORT_RUN_NANOS: u64 = 1_000_000;
 pub(crate) const WAKE_UP_COST_NANOS: u64 = 30_000;
 /// Enough runs for a median that ignores outliers, and few enough to follow a change within a tick.
 const HISTORY_LENGTH: usize = 9;
+/// A summary costs as much as a very short task, so one in this many of their histories gets one.
+const SKIPPED_HISTORY_COUNT: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RunUsage {
@@ -18,7 +20,7 @@ pub(crate) struct RunUsage {
 pub(crate) struct CpuProfile {
     /// A ring buffer.
     history: [RunUsage; HISTORY_LENGTH],
-    next_index: usize,
+    run_count: usize,
     length: usize,
     // A summary of `history`.
     median_nanos: u64,
@@ -31,7 +33,7 @@ impl Default for CpuProfile {
     fn default() -> Self {
         Self {
             history: [RunUsage::default(); HISTORY_LENGTH],
-            next_index: 0,
+            run_count: 0,
             length: 0,
             median_nanos: SHORT_RUN_NANOS,
             longest_nanos: 0,
@@ -44,12 +46,11 @@ impl Default for CpuProfile {
 impl CpuProfile {
     #[inline]
     pub(super) fn record_run(&mut self, usage: RunUsage) {
-        self.history[self.next_index] = usage;
-        self.next_index = (self.next_index + 1) % HISTORY_LENGTH;
+        self.history[self.run_count % HISTORY_LENGTH] = usage;
+        self.run_count = (self.run_count + 1) % (HISTORY_LENGTH * SKIPPED_HISTORY_COUNT);
         self.length = HISTORY_LENGTH.min(self.length + 1);
-        // The summary costs as much as such a task does, so it waits for a whole new history.
         let is_unchanged = self.is_faster_than_wake_up && usage.wall_nanos < WAKE_UP_COST_NANOS;
-        if !is_unchanged || self.next_index == 0 {
+        if !is_unchanged || self.run_count == 0 {
             self.update_summary();
         }
     }

@@ -16,6 +16,8 @@ use crate::unwind::FirstPanic;
 
 /// Tasks are prefetched this many at a time. A worker wrote to each last, so each is a cache miss.
 const PREFETCH_COUNT: usize = 16;
+/// A task's token is prefetched this many tasks ahead, by when the task itself has arrived.
+const TOKEN_PREFETCH_DISTANCE: usize = 5;
 
 /// A tick with more results than this may have filled the cache of free segments.
 const SPIKE_RESULT_COUNT: u64 = 1000;
@@ -74,10 +76,10 @@ impl<S, W> Presenter<S, W> {
 
     #[inline(always)]
     fn pop_outcome(&mut self) -> Option<Outcome<S, W>> {
-        if self.prefetched.len() <= PREFETCH_COUNT / 2 {
+        if self.prefetched.len() <= PREFETCH_COUNT {
             self.prefetch_outcomes();
         }
-        let upcoming = self.prefetched.get(PREFETCH_COUNT / 2 - 1);
+        let upcoming = self.prefetched.get(TOKEN_PREFETCH_DISTANCE);
         if let Some(token) = upcoming.and_then(|outcome| outcome.task.token()) {
             token.prefetch_for_drop();
         }
@@ -137,10 +139,10 @@ impl<S, W> Presenter<S, W> {
         panic: &mut FirstPanic,
     ) -> Option<TaskBox<S, W>> {
         match state {
-            Some(state) if outcome.error.is_none() => {
+            Some(state) if outcome.has_result() => {
                 match panic.catch(|| outcome.task.job.present(state)) {
                     None | Some(TaskState::Completed) => {
-                        if outcome.is_rejected {
+                        if outcome.failure.is_some() {
                             self.registry.counters.count_rejection(outcome.task.kind_index);
                         }
                         Some(outcome.task)
@@ -177,7 +179,7 @@ impl<S, W> Presenter<S, W> {
             self.registry.completion.push_completion(outcome);
             return None;
         }
-        let error = outcome.error.map_or(TaskError::ShutDown, |error| *error);
+        let error = outcome.take_error().unwrap_or(TaskError::ShutDown);
         self.registry.counters.count_failure(&error, outcome.task.kind_index);
         match state {
             Some(state) => drop(panic.catch(|| outcome.task.job.fail(state, error))),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::effects::Effects;
 use super::inbox::Inbox;
-use super::run::{Batch, Claimant, FinishedWork, Intake, Run, RunReport};
+use super::run::{Batch, Claimant, Intake, RunState};
 use super::sharded_map::SHARD_COUNT;
 use super::state::{Interrupted, STEP_LIMIT, SchedulerLimits, State};
 use crate::clock::{Clock, Time};
@@ -15,7 +15,7 @@ use crate::cpu_limit::PoolRegistration;
 use crate::lifecycle::{Lifecycle, RunningTask};
 use crate::stats::{KeyQueue, PoolCounters, WorkerRecord};
 use crate::sync::{CachePadded, Mutex, yield_lock};
-use crate::task::{AttemptFailure, KeyList};
+use crate::task::{AttemptFailure, TaskBox};
 use crate::threads::{DeadlineParker, WorkerSet};
 
 pub(crate) struct Scheduler<S: 'static, W: 'static> {
@@ -94,29 +94,26 @@ impl<S, W> Scheduler<S, W> {
         }
     }
 
-    /// Returns the `finished` work, and claims the next task. `now` is as in `run_locked`, so that it
-    /// can serve as the start of the claimed task.
+    /// Returns the worker's last run, and claims the next task. That holds its keys and its group's
+    /// permit. `now` is as in `run_locked`, so that it can serve as the start of the claimed task.
     #[inline(always)]
     pub(crate) fn claim_task(
         &self,
-        worker: Claimant<'_>,
-        finished: &mut Option<FinishedWork<S, W>>,
+        worker: &mut Claimant<'_, S, W>,
         intake: Intake,
         now: &mut Time,
-    ) -> Option<Run<S, W>> {
+    ) -> Option<TaskBox<S, W>> {
         loop {
             let claim = self.run_locked(
                 now,
                 #[inline(always)]
                 |state| {
-                    if let Some(work) = finished.take() {
-                        state.return_work(work, worker.record);
-                    }
+                    state.return_work(worker.run, worker.record);
                     state.claim_task(worker, intake)
                 },
             );
-            if let Ok(run) = claim {
-                return run;
+            if let Ok(task) = claim {
+                return task;
             }
             yield_lock(&self.state);
             *now = self.clock.now();
@@ -125,29 +122,31 @@ impl<S, W> Scheduler<S, W> {
 
     /// As [`claim_task`](Self::claim_task), without the claim.
     #[inline(never)]
-    pub(crate) fn return_work(&self, work: FinishedWork<S, W>, record: &WorkerRecord) {
-        self.with_state(|state| state.return_work(work, record));
+    pub(crate) fn return_work(&self, run: &mut RunState<S, W>, record: &WorkerRecord) {
+        self.with_state(|state| state.return_work(run, record));
     }
 
-    /// Finishes the run of a task with a handle, and delivers its result. Returns its keys.
+    /// Finishes the run of a task with a handle, and delivers its result.
     #[inline(never)]
     pub(crate) fn deliver_run(
         &self,
-        run: Run<S, W>,
-        report: RunReport,
+        task: TaskBox<S, W>,
+        run: &mut RunState<S, W>,
         record: &WorkerRecord,
-    ) -> Option<FinishedWork<S, W>> {
-        let mut now = report.ended_at;
-        let outcome = self.run_locked(&mut now, |state| state.finish_run(run, report, record))?;
-        let keys = KeyList::from(outcome.task.keys());
-        self.completion.end_and_drop(outcome);
-        (!keys.is_empty()).then_some(FinishedWork::Keys(keys))
+        mut now: Time,
+    ) {
+        if let Some(outcome) =
+            self.run_locked(&mut now, |state| state.finish_run(task, run, record))
+        {
+            run.delivered_keys.extend(outcome.task.keys().iter().copied());
+            self.completion.end_and_drop(outcome);
+        }
     }
 
     /// Forms a batch around the write that a worker has claimed.
     pub(crate) fn form_batch(
         &self,
-        leader: Run<S, W>,
+        leader: TaskBox<S, W>,
         intake: Intake,
         record: &WorkerRecord,
     ) -> Batch<S, W> {
@@ -161,21 +160,21 @@ impl<S, W> Scheduler<S, W> {
         batch
     }
 
-    /// Ends or requeues the writes of a batch that has run. Returns the last of its keys.
+    /// Ends or requeues the writes of a batch that has run.
     pub(crate) fn finish_batch(
         &self,
         mut batch: Batch<S, W>,
-        report: RunReport,
+        run: &mut RunState<S, W>,
         record: &WorkerRecord,
-    ) -> FinishedWork<S, W> {
-        self.with_state(|state| state.end_batch(&mut batch, report.usage, record));
+    ) {
+        self.with_state(|state| state.end_batch(&mut batch, run, record));
         let Batch { mut writes, mut keys, .. } = batch;
         for chunk in writes.chunks(STEP_LIMIT) {
             if chunk.iter().any(|write| write.limited_group().is_some()) {
                 self.with_state(|state| state.release_group_permits(chunk));
             }
         }
-        match report.failure {
+        match run.failure.take() {
             None => {
                 for write in writes {
                     self.completion.end_and_drop(Outcome::with_result(write));
@@ -198,12 +197,25 @@ impl<S, W> Scheduler<S, W> {
                 self.completion.end_and_drop(outcome);
             }
         }
-        let mut chunks = keys.chunks(STEP_LIMIT);
-        let last_keys = chunks.next_back().unwrap_or_default();
-        for chunk in chunks {
-            self.return_work(FinishedWork::Keys(chunk.into()), record);
+        for chunk in keys.chunks(STEP_LIMIT) {
+            if run.has_work_to_return() {
+                self.return_work(run, record);
+            }
+            run.delivered_keys.extend(chunk.iter().copied());
         }
-        FinishedWork::Keys(last_keys.into())
+    }
+
+    /// As [`drain_inbox`](Self::drain_inbox), for one hold of the lock. Also returns whether that was
+    /// enough. A step that is left over counts as a task that could start.
+    pub(crate) fn poll_inbox(&self, end_index: u64) -> (usize, bool) {
+        let (startable_count, is_done) = self.with_state(|state| {
+            let is_done = state.drain_inbox(end_index).is_ok();
+            (state.count_startable(), is_done)
+        });
+        if !is_done {
+            yield_lock(&self.state);
+        }
+        (startable_count.max(usize::from(!is_done)), is_done)
     }
 
     /// Handles the commands and due timers, and examines the tasks below `end_index`. Returns how

@@ -17,5 +17,5 @@ mod waiting;
 
 pub(crate) use inbox::{Inbox, InboxSender};
 pub(crate) use lock::Scheduler;
-pub(crate) use run::{Claimant, FinishedWork, Intake, Run, RunReport};
+pub(crate) use run::{Claimant, Intake, RunState};
 pub(crate) use state::SchedulerLimits;

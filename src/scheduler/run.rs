@@ -1,21 +1,21 @@
 //! What a worker and the scheduler exchange.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashSet;
 
-use crate::clock::Time;
 use crate::cpu_limit::{Charge, Lease, RunUsage};
 use crate::stats::WorkerRecord;
 use crate::task::{AttemptFailure, KeyList, TaskBox};
 use crate::threads::WakeHint;
 
 /// The worker that asks for a task.
-#[derive(Clone, Copy)]
-pub(crate) struct Claimant<'w> {
+pub(crate) struct Claimant<'w, S: 'static, W: 'static> {
     pub(crate) record: &'w WorkerRecord,
     /// `None` if the CPU limit does not apply to the worker.
     pub(crate) lease: Option<&'w Lease>,
+    pub(crate) run: &'w mut RunState<S, W>,
 }
 
 /// Which tasks a claim considers, besides those that the scheduler has examined.
@@ -29,57 +29,72 @@ pub(crate) enum Intake {
     Fresh,
 }
 
-/// A task that a worker has claimed. It holds its keys and its group's permit.
-pub(crate) struct Run<S: 'static, W: 'static> {
-    pub(crate) task: TaskBox<S, W>,
+/// One worker's current or last run. It is updated in place, since moving it for each task would cost
+/// as much as a small task does.
+pub(crate) struct RunState<S: 'static, W: 'static> {
+    // Written by the claim.
     pub(crate) hint: WakeHint,
     pub(super) charge: Charge,
-}
-
-/// The end time, cost and failure of one call to `process`.
-pub(crate) struct RunReport {
-    pub(crate) ended_at: Time,
+    // Written by the worker.
     pub(crate) usage: RunUsage,
     pub(crate) failure: Option<AttemptFailure>,
     pub(crate) holds_keys_until_presented: bool,
-}
-
-/// What a worker returns when it next locks the scheduler, so that one lock serves two steps.
-pub(crate) enum FinishedWork<S: 'static, W: 'static> {
+    // What the worker returns when it next locks the scheduler, so that one lock serves two steps.
     /// A task that a tick presents.
-    Run(Run<S, W>, RunReport),
+    pub(crate) finished_task: Option<TaskBox<S, W>>,
     /// The keys of a task whose result has been delivered. Releasing them only then gives handles
     /// their results in key order.
-    Keys(KeyList),
+    pub(super) delivered_keys: KeyList,
+}
+
+impl<S, W> Default for RunState<S, W> {
+    fn default() -> Self {
+        Self {
+            hint: WakeHint::Long { has_backlog: false },
+            charge: Charge::default(),
+            usage: RunUsage::default(),
+            failure: None,
+            holds_keys_until_presented: false,
+            finished_task: None,
+            delivered_keys: KeyList::new(),
+        }
+    }
+}
+
+impl<S, W> RunState<S, W> {
+    pub(crate) fn has_work_to_return(&self) -> bool {
+        self.finished_task.is_some() || !self.delivered_keys.is_empty()
+    }
 }
 
 /// Writes of one `BatchWriter` that run as one transaction. The batch holds all their keys.
 pub(crate) struct Batch<S: 'static, W: 'static> {
     /// In key order. The first is the task that the worker claimed.
     pub(crate) writes: Vec<TaskBox<S, W>>,
-    pub(super) charge: Charge,
     /// The lowest limit of any write in it.
     pub(super) max_size: usize,
     /// In the order in which they joined.
     pub(super) keys: Vec<u64>,
     pub(super) key_set: FxHashSet<u64>,
-    /// The keys whose first waiting task may be able to join.
-    pub(super) unexamined_keys: VecDeque<u64>,
+    /// The keys whose first waiting task may be able to join, by that task's sequence number.
+    pub(super) successors: BinaryHeap<Reverse<(u64, u64)>>,
+    /// How many of `writes` have had their keys entered in `successors`.
+    pub(super) listed_count: usize,
 }
 
 impl<S, W> Batch<S, W> {
-    pub(super) fn new(mut leader: Run<S, W>) -> Self {
+    pub(super) fn new(mut leader: TaskBox<S, W>) -> Self {
         // A probe is one write, since a batch could fail because of any other write in it.
-        let is_probe = leader.task.as_write().is_some_and(|it| it.writer_gate().is_in_outage());
+        let is_probe = leader.as_write().is_some_and(|it| it.writer_gate().is_in_outage());
         let mut batch = Self {
             writes: Vec::new(),
-            charge: leader.charge,
             max_size: if is_probe { 1 } else { usize::MAX },
             keys: Vec::new(),
             key_set: FxHashSet::default(),
-            unexamined_keys: VecDeque::new(),
+            successors: BinaryHeap::new(),
+            listed_count: 0,
         };
-        batch.add_write(leader.task);
+        batch.add_write(leader);
         batch
     }
 
@@ -90,7 +105,6 @@ impl<S, W> Batch<S, W> {
             if self.key_set.insert(key) {
                 self.keys.push(key);
             }
-            self.unexamined_keys.push_back(key);
         }
         self.writes.push(write);
     }

@@ -3,18 +3,20 @@
 
 use std::any::TypeId;
 use std::hash::BuildHasher;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxBuildHasher;
 
 use super::by_name::{NameCounters, NameTable, OVERFLOW_NAME};
 use super::intern_table::InternTable;
-use crate::sync::{Acquire, Relaxed, Release};
+use crate::sync::Relaxed;
 
 /// Later kinds share one entry, which bounds the memory however many names there are.
 const MAX_KIND_COUNT: usize = 1024;
-const CACHE_SIZE: usize = 128;
+const CACHE_SIZE: usize = 64;
+/// How many entries of the cache a kind may use.
+const CACHE_WAYS: usize = 4;
 /// That shared entry.
 const OVERFLOW_INDEX: u16 = 0;
 
@@ -44,10 +46,25 @@ impl TaskKind {
     }
 }
 
+/// It is written once. Only the thread that claims it does so, so that no thread waits.
+#[derive(Default)]
+struct CacheEntry {
+    is_claimed: AtomicBool,
+    kind: OnceLock<(TypeId, &'static str, u16)>,
+}
+
+impl CacheEntry {
+    #[inline(always)]
+    fn get_index(&self, type_id: TypeId, name: &'static str) -> Option<u16> {
+        let &(own_type_id, own_name, kind_index) = self.kind.get()?;
+        (own_type_id == type_id && std::ptr::eq(own_name, name)).then_some(kind_index)
+    }
+}
+
 pub(crate) struct TaskKinds {
     kinds: InternTable<TaskKind>,
-    /// Direct-mapped by the name's address, so that most tasks need no hash of its text.
-    cache: [AtomicU16; CACHE_SIZE],
+    /// By the name's address, so that most tasks need no hash of its text.
+    cache: [CacheEntry; CACHE_SIZE + CACHE_WAYS],
     names: NameTable,
 }
 
@@ -63,7 +80,7 @@ impl Default for TaskKinds {
             })
         };
         assert_eq!(kinds.intern(0, |_| true, make_overflow), Some(OVERFLOW_INDEX));
-        let cache = [const { AtomicU16::new(OVERFLOW_INDEX) }; CACHE_SIZE];
+        let cache = std::array::from_fn(|_| CacheEntry::default());
         Self { kinds, cache, names: NameTable::default() }
     }
 }
@@ -94,13 +111,24 @@ impl TaskKinds {
     #[inline(always)]
     pub(crate) fn find_kind(&self, type_id: TypeId, name: &'static str) -> u16 {
         let hash = FxBuildHasher.hash_one((type_id, name.as_ptr().addr()));
-        let slot = &self.cache[hash as usize % CACHE_SIZE];
-        let cached_index = slot.load(Acquire);
-        let cached = self.get_kind(cached_index);
-        if cached.type_id == type_id && std::ptr::eq(cached.name, name) {
-            return cached_index;
-        }
-        self.intern_kind(type_id, name, slot)
+        let entries = &self.cache[hash as usize % CACHE_SIZE..][..CACHE_WAYS];
+        entries[0]
+            .get_index(type_id, name)
+            .unwrap_or_else(|| self.search_cache(type_id, name, entries))
+    }
+
+    #[cold]
+    fn search_cache(&self, type_id: TypeId, name: &'static str, entries: &[CacheEntry]) -> u16 {
+        entries.iter().find_map(|entry| entry.get_index(type_id, name)).unwrap_or_else(|| {
+            let kind_index = self.intern_kind(type_id, name);
+            let claim = |it: &&CacheEntry| {
+                !it.is_claimed.load(Relaxed) && !it.is_claimed.swap(true, Relaxed)
+            };
+            if let Some(entry) = entries.iter().find(claim) {
+                entry.kind.get_or_init(|| (type_id, name, kind_index));
+            }
+            kind_index
+        })
     }
 
     /// The kind of a task that was of `kind_index`, and now has `name`.
@@ -108,8 +136,7 @@ impl TaskKinds {
         self.find_kind(self.get_kind(kind_index).type_id, name)
     }
 
-    #[cold]
-    fn intern_kind(&self, type_id: TypeId, name: &'static str, cache_slot: &AtomicU16) -> u16 {
+    fn intern_kind(&self, type_id: TypeId, name: &'static str) -> u16 {
         let make_kind = || {
             (!self.kinds.is_full()).then(|| TaskKind {
                 type_id,
@@ -120,8 +147,6 @@ impl TaskKinds {
         };
         let is_match = |kind: &TaskKind| kind.type_id == type_id && kind.name == name;
         let hash = FxBuildHasher.hash_one((type_id, name));
-        let kind_index = self.kinds.intern(hash, is_match, make_kind).unwrap_or(OVERFLOW_INDEX);
-        cache_slot.store(kind_index, Release);
-        kind_index
+        self.kinds.intern(hash, is_match, make_kind).unwrap_or(OVERFLOW_INDEX)
     }
 }

@@ -92,6 +92,7 @@ impl WorkerRecord {
         self.starting_since.get()
     }
 
+    #[inline]
     pub(crate) fn started_at(&self) -> Option<Time> {
         self.started_at.get()
     }

@@ -11,6 +11,8 @@ pub(crate) struct QueuePoller<S: 'static, W: 'static> {
     registry: Arc<Registry<S, W>>,
     /// The tail of the buffered queue at an earlier time. Tasks below it have waited since then.
     tail_snapshot: (Time, u64),
+    /// The tasks below this index are examined, so that their tokens and deadlines take effect.
+    end_index: u64,
     /// When workers that run short tasks were last checked, and each one's run count then.
     checked_at: Time,
     run_counts: Vec<u64>,
@@ -25,6 +27,7 @@ impl<S, W> QueuePoller<S, W> {
         Self {
             registry,
             tail_snapshot: (Time::ZERO, 0),
+            end_index: 0,
             checked_at: Time::ZERO,
             run_counts: Vec::new(),
             had_backlog: false,
@@ -37,18 +40,20 @@ impl<S, W> QueuePoller<S, W> {
     pub(crate) fn poll_queues(&mut self, now: Time) -> Time {
         let is_check_due = now.since(self.checked_at) >= SHORT_RUN_CHECK_INTERVAL / 2;
         let has_short_run = self.revoke_stuck_runs(is_check_due, now);
-        let end_index = self.take_end_index(now);
+        self.advance_end_index(now);
         let Registry { scheduler, workers, counters, cpu_limit, .. } = &*self.registry;
         if let Some(registration) = cpu_limit.get()
             && counters.scheduler.waiting_for_cpu.get() > 0
         {
             registration.limit().update_limits();
         }
-        let has_backlog = scheduler.drain_inbox(end_index) > 0;
+        // The supervisor's other work, such as starting a worker, must not wait for a long drain.
+        let (startable_count, is_drained) = scheduler.poll_inbox(self.end_index);
+        let has_backlog = startable_count > 0;
         if has_backlog {
             workers.notify_worker();
         } else {
-            workers.renew_request(|| scheduler.drain_inbox(0) > 0);
+            workers.renew_request(|| scheduler.poll_inbox(0).0 > 0);
         }
         if is_check_due {
             // A flood of short tasks may hide tasks that need no CPU permit, or may get another.
@@ -58,7 +63,9 @@ impl<S, W> QueuePoller<S, W> {
             self.checked_at = now;
             self.had_backlog = has_short_run && has_backlog;
         }
-        now.after(if has_short_run {
+        now.after(if !is_drained {
+            Duration::ZERO
+        } else if has_short_run {
             SHORT_RUN_CHECK_INTERVAL
         } else if workers.is_worker_requested() {
             SATURATED_POLL_INTERVAL
@@ -88,14 +95,12 @@ impl<S, W> QueuePoller<S, W> {
         has_short_run
     }
 
-    /// The index below which tasks are examined now, so that their tokens and deadlines take effect.
     /// A recent task is left to the workers, who examine it while it is in their cache.
-    fn take_end_index(&mut self, now: Time) -> u64 {
-        let (taken_at, end_index) = self.tail_snapshot;
-        if now.since(taken_at) < SATURATED_POLL_INTERVAL || self.is_draining_fast {
-            return 0;
+    fn advance_end_index(&mut self, now: Time) {
+        let (taken_at, tail_index) = self.tail_snapshot;
+        if now.since(taken_at) >= SATURATED_POLL_INTERVAL && !self.is_draining_fast {
+            self.end_index = tail_index;
+            self.tail_snapshot = (now, self.registry.inbox.tail_index());
         }
-        self.tail_snapshot = (now, self.registry.inbox.tail_index());
-        end_index
     }
 }

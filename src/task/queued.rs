@@ -10,7 +10,7 @@ use super::gate::{GateId, GateKind};
 use super::group::TaskGroup;
 use super::job::Job;
 use super::options::{ExtendedOptions, Priority, TaskOptions};
-use super::worker::{AttemptFailure, Worker};
+use super::worker::Worker;
 use crate::clock::Time;
 use crate::queue::SlotBox;
 use crate::unwind;
@@ -176,9 +176,9 @@ impl<S, W> QueuedTask<S, W> {
         }
     }
 
-    /// Runs `process`, and contains its panic. `None` means that the task has its result.
+    /// Runs `process`, and contains its panic. It leaves any failure in `worker`.
     #[inline(always)]
-    pub(crate) fn process(&mut self, worker: &mut Worker<W>) -> Option<AttemptFailure> {
+    pub(crate) fn process(&mut self, worker: &mut Worker<W>) {
         mem::swap(&mut worker.token, &mut self.token);
         worker.deadline = self.deadline;
         let result = unwind::catch_panic(|| self.job.process(worker));
@@ -187,7 +187,6 @@ impl<S, W> QueuedTask<S, W> {
         if let Err(payload) = result {
             worker.record_panic(payload);
         }
-        worker.take_failure()
     }
 
     /// A panic in that method counts as the default answer, which is the safe one.

@@ -106,7 +106,7 @@ impl<W> Worker<W> {
         self.error_text.take()
     }
 
-    pub(super) fn set_failure(&mut self, failure: AttemptFailure) {
+    pub(crate) fn set_failure(&mut self, failure: AttemptFailure) {
         self.failure = Some(failure);
     }
 
@@ -118,6 +118,10 @@ impl<W> Worker<W> {
     }
 
     #[inline(always)]
+    pub(crate) fn has_failure(&self) -> bool {
+        self.failure.is_some()
+    }
+
     pub(crate) fn take_failure(&mut self) -> Option<AttemptFailure> {
         self.failure.take()
     }

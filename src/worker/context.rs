@@ -4,9 +4,9 @@ use super::recording::{record_failure, record_run};
 use crate::clock::Time;
 use crate::cpu_limit::{CpuAccount, RunUsage, SAMPLE_INTERVAL, WAKE_UP_COST_NANOS};
 use crate::registry::Registry;
-use crate::scheduler::{Claimant, FinishedWork, Intake, Run, RunReport};
+use crate::scheduler::{Claimant, Intake, RunState};
 use crate::stats::WorkerRecord;
-use crate::task::{AttemptFailure, TaskFlags, Worker};
+use crate::task::{TaskBox, TaskFlags, Worker};
 use crate::threads::{MONITOR_INTERVAL, SHORT_RUN_CHECK_INTERVAL, WakeHint, WorkSource};
 
 /// How the worker has spent the time since it last read the clock.
@@ -25,9 +25,7 @@ pub(crate) struct WorkerContext<'w, S: 'static, W: 'static> {
     record: &'w WorkerRecord,
     /// `None` while the CPU limit does not apply to the pool.
     cpu: Option<CpuAccount>,
-    finished: Option<FinishedWork<S, W>>,
-    /// For the task that it claimed last.
-    hint: WakeHint,
+    run: RunState<S, W>,
     /// The latest reading of the clock.
     now: Time,
     recency: Recency,
@@ -39,8 +37,7 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
             registry,
             record,
             cpu: None,
-            finished: None,
-            hint: WakeHint::Long { has_backlog: false },
+            run: RunState::default(),
             now: Time::ZERO,
             recency: Recency::Stale,
         }
@@ -55,52 +52,60 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
         }
     }
 
-    /// Returns the finished work, and claims the next task.
+    /// A deterministic pool keeps the state of each claimed task until that task runs.
+    pub(super) fn swap_run(&mut self, run: RunState<S, W>) -> RunState<S, W> {
+        std::mem::replace(&mut self.run, run)
+    }
+
+    /// Returns the last run, and claims the next task.
     #[inline(never)]
-    pub(crate) fn claim_task(&mut self, intake: Intake) -> Option<Run<S, W>> {
+    pub(crate) fn claim_task(&mut self, intake: Intake) -> Option<TaskBox<S, W>> {
         if self.recency == Recency::Stale {
             self.now = self.registry.clock.now();
         }
         let lease = self.cpu.as_ref().map(CpuAccount::lease);
-        let claimant = Claimant { record: self.record, lease };
+        let mut claimant = Claimant { record: self.record, lease, run: &mut self.run };
         let held_permit = self.cpu.as_ref().is_some_and(CpuAccount::holds_permit);
-        let scheduler = &self.registry.scheduler;
-        let run = scheduler.claim_task(claimant, &mut self.finished, intake, &mut self.now);
+        let task = self.registry.scheduler.claim_task(&mut claimant, intake, &mut self.now);
         if let Some(cpu) = self.cpu.as_ref().filter(|cpu| held_permit && !cpu.holds_permit()) {
             cpu.offer_core();
             self.recency = Recency::Stale;
         }
-        self.hint = run.as_ref()?.hint;
-        run
+        task
     }
 
     /// `intake` applies to the further writes of a batch.
     #[inline(always)]
-    pub(crate) fn run_task(&mut self, mut run: Run<S, W>, worker: &mut Worker<W>, intake: Intake) {
-        if run.task.flags.contains(TaskFlags::IS_BATCHED) {
-            return self.run_batch(run, worker, intake);
+    pub(crate) fn run_task(
+        &mut self,
+        mut task: TaskBox<S, W>,
+        worker: &mut Worker<W>,
+        intake: Intake,
+    ) {
+        if task.flags.contains(TaskFlags::IS_BATCHED) {
+            return self.run_batch(task, worker, intake);
         }
         let started_at = self.begin_run();
-        let failure = run.task.process(worker);
-        let kind_index = run.task.kind_index;
-        let mut report =
-            self.end_run(kind_index, run.task.runnable_at, started_at, failure, worker);
-        if run.task.ends_on_worker() {
-            self.finished = self.registry.scheduler.deliver_run(run, report, self.record);
+        task.process(worker);
+        self.end_run(task.kind_index, task.runnable_at, started_at, worker);
+        if task.ends_on_worker() {
+            self.registry.scheduler.deliver_run(task, &mut self.run, self.record, self.now);
             self.now = self.registry.clock.now();
             return;
         }
-        if run.task.flags.contains(TaskFlags::HAS_KEYS) {
-            report.holds_keys_until_presented = run.task.check_holds_keys();
-            let kind = self.registry.counters.kinds.get_kind(kind_index);
-            kind.set_holds_keys(report.holds_keys_until_presented);
+        if task.flags.contains(TaskFlags::HAS_KEYS) {
+            self.run.holds_keys_until_presented = task.check_holds_keys();
+            let kind = self.registry.counters.kinds.get_kind(task.kind_index);
+            kind.set_holds_keys(self.run.holds_keys_until_presented);
         }
-        self.finished = Some(FinishedWork::Run(run, report));
+        self.run.finished_task = Some(task);
     }
 
     #[inline(never)]
-    fn run_batch(&mut self, leader: Run<S, W>, worker: &mut Worker<W>, intake: Intake) {
+    fn run_batch(&mut self, leader: TaskBox<S, W>, worker: &mut Worker<W>, intake: Intake) {
         let scheduler = &self.registry.scheduler;
+        let kind_index = leader.kind_index;
+        let runnable_at = leader.runnable_at;
         let mut batch = scheduler.form_batch(leader, intake, self.record);
         // Forming it may have examined tasks that other workers can start.
         if intake != Intake::Closed && scheduler.count_startable() > 0 {
@@ -108,8 +113,6 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
         }
         self.recency = Recency::Stale;
         let started_at = self.begin_run();
-        let kind_index = batch.writes[0].kind_index;
-        let runnable_at = batch.writes[0].runnable_at;
         let counters = self.registry.counters.kinds.get_counters(kind_index);
         counters.record_batch(batch.writes.len());
         for write in &batch.writes[1..] {
@@ -117,9 +120,11 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
         }
         let mut writes: Vec<_> = batch.writes.iter_mut().filter_map(|it| it.as_write()).collect();
         let (first, others) = writes.split_first_mut().expect("a batch has a leader");
-        let failure = first.run_batch(others, worker);
-        let report = self.end_run(kind_index, runnable_at, started_at, failure, worker);
-        self.finished = Some(scheduler.finish_batch(batch, report, self.record));
+        if let Some(failure) = first.run_batch(others, worker) {
+            worker.set_failure(failure);
+        }
+        self.end_run(kind_index, runnable_at, started_at, worker);
+        scheduler.finish_batch(batch, &mut self.run, self.record);
         self.now = self.registry.clock.now();
     }
 
@@ -140,25 +145,23 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
         kind_index: u16,
         runnable_at: Time,
         started_at: Time,
-        failure: Option<AttemptFailure>,
         worker: &mut Worker<W>,
-    ) -> RunReport {
+    ) {
         let ended_at = self.registry.clock.now();
         let wall_nanos = ended_at.nanos_since(started_at);
-        let mut usage = RunUsage { cpu_nanos: wall_nanos, wall_nanos };
+        self.run.usage = RunUsage { cpu_nanos: wall_nanos, wall_nanos };
         let mut is_short = wall_nanos < WAKE_UP_COST_NANOS;
         if let Some(cpu) = &self.cpu {
-            usage.cpu_nanos = cpu.measure_run(started_at, ended_at);
+            self.run.usage.cpu_nanos = cpu.measure_run(started_at, ended_at);
             is_short &= !cpu.renew_sample(SAMPLE_INTERVAL, ended_at);
         }
         self.now = ended_at;
         self.recency = if is_short { Recency::AfterShortRun } else { Recency::AfterLongRun };
         let wait_nanos = started_at.nanos_since(runnable_at);
         record_run(self.registry, self.record, kind_index, wait_nanos, wall_nanos);
-        if let Some(failure) = &failure {
-            record_failure(self.registry, kind_index, failure, worker.take_error_text(), ended_at);
+        if worker.has_failure() {
+            self.run.failure = record_failure(self.registry, kind_index, worker, ended_at);
         }
-        RunReport { ended_at, usage, failure, holds_keys_until_presented: false }
     }
 
     /// Returns the last run and any permit, as a worker must before it does anything but claim.
@@ -171,17 +174,17 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
 
     fn return_finished_work(&mut self) {
         self.recency = Recency::Stale;
-        if let Some(work) = self.finished.take() {
-            self.registry.scheduler.return_work(work, self.record);
+        if self.run.has_work_to_return() {
+            self.registry.scheduler.return_work(&mut self.run, self.record);
         }
     }
 }
 
 impl<S, W> WorkSource for WorkerContext<'_, S, W> {
-    type Work = Run<S, W>;
+    type Work = TaskBox<S, W>;
 
     #[inline(always)]
-    fn take_work(&mut self) -> Option<Run<S, W>> {
+    fn take_work(&mut self) -> Option<TaskBox<S, W>> {
         self.update_account();
         match self.recency {
             Recency::AfterShortRun => self.claim_task(Intake::Cached),
@@ -191,7 +194,7 @@ impl<S, W> WorkSource for WorkerContext<'_, S, W> {
         }
     }
 
-    fn poll_work(&mut self) -> Option<Run<S, W>> {
+    fn poll_work(&mut self) -> Option<TaskBox<S, W>> {
         self.update_account();
         self.recency = Recency::Stale;
         self.claim_task(Intake::Fresh)
@@ -199,12 +202,12 @@ impl<S, W> WorkSource for WorkerContext<'_, S, W> {
 
     #[inline(always)]
     fn get_hint(&self) -> WakeHint {
-        self.hint
+        self.run.hint
     }
 
     fn count_waiting(&mut self) -> usize {
         self.return_finished_work();
-        self.registry.scheduler.drain_inbox(0)
+        self.registry.scheduler.poll_inbox(0).0
     }
 
     /// The supervisor takes over if one of the tasks blocks after all.

@@ -6,8 +6,8 @@ use super::context::WorkerContext;
 use super::resource::{BuildFailure, ResourceFactory};
 use crate::context::ThreadContext;
 use crate::registry::Registry;
-use crate::scheduler::{Intake, Run};
-use crate::task::{ThreadBound, Worker};
+use crate::scheduler::{Intake, RunState};
+use crate::task::{TaskBox, ThreadBound, Worker};
 use crate::unwind;
 
 pub(crate) struct InlineWorker<S: 'static, W: 'static> {
@@ -16,7 +16,7 @@ pub(crate) struct InlineWorker<S: 'static, W: 'static> {
     /// A pool that moves to another thread builds a new resource there.
     worker: Option<ThreadBound<Worker<W>>>,
     /// Tasks that have been claimed and have not run yet, each with its simulated worker's index.
-    claimed: Vec<(usize, Run<S, W>)>,
+    claimed: Vec<(usize, TaskBox<S, W>, RunState<S, W>)>,
     /// With a seed, up to `max_create` tasks are claimed, and a random one runs next.
     random: Option<fastrand::Rng>,
     is_held: bool,
@@ -105,18 +105,20 @@ impl<S, W> InlineWorker<S, W> {
         let worker_count =
             self.random.as_ref().map_or(1, |_| registry.settings.get_config().max_create);
         for index in 0..worker_count {
-            if self.claimed.iter().all(|&(other, _)| other != index) {
-                let Some(run) = make_context(index).claim_task(Intake::Closed) else { break };
-                self.claimed.push((index, run));
+            if self.claimed.iter().all(|&(other, ..)| other != index) {
+                let mut context = make_context(index);
+                let Some(task) = context.claim_task(Intake::Closed) else { break };
+                self.claimed.push((index, task, context.swap_run(RunState::default())));
             }
         }
         if self.claimed.is_empty() {
             return false;
         }
         let position = self.random.as_mut().map_or(0, |random| random.usize(..self.claimed.len()));
-        let (index, run) = self.claimed.remove(position);
+        let (index, task, run) = self.claimed.remove(position);
         let mut context = make_context(index);
-        context.run_task(run, worker, Intake::Closed);
+        context.swap_run(run);
+        context.run_task(task, worker, Intake::Closed);
         context.release_work();
         true
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::clock::Time;
 use crate::registry::Registry;
 use crate::stats::WorkerRecord;
-use crate::task::AttemptFailure;
+use crate::task::{AttemptFailure, Worker};
 
 #[inline(always)]
 pub(super) fn record_run<S, W>(
@@ -25,20 +25,21 @@ pub(super) fn record_run<S, W>(
     }
 }
 
-/// `error_text` is that of the error which the attempt returned, unless it panicked.
+/// Takes the failure that a run has left in `worker`, and records it.
 #[cold]
 pub(super) fn record_failure<S, W>(
     registry: &Registry<S, W>,
     kind_index: u16,
-    failure: &AttemptFailure,
-    error_text: Option<String>,
+    worker: &mut Worker<W>,
     now: Time,
-) {
+) -> Option<AttemptFailure> {
+    let failure = worker.take_failure();
     let kinds = &registry.counters.kinds;
     let counters = kinds.get_counters(kind_index);
-    let retry_count =
-        matches!(failure, AttemptFailure::RetryAfter(_)).then(|| counters.count_retry());
-    let Some(text) = error_text.map(Arc::new) else { return };
+    let is_retried = matches!(failure, Some(AttemptFailure::RetryAfter(_)));
+    let retry_count = is_retried.then(|| counters.count_retry());
+    // A panic has no such text.
+    let Some(text) = worker.take_error_text().map(Arc::new) else { return failure };
     counters.set_last_error(text.clone());
     if let Some(retry_count) = retry_count
         && counters.is_error_warning_due(now)
@@ -50,4 +51,5 @@ pub(super) fn record_failure<S, W>(
             format_args!("pool {pool:?} retries task {name:?}, {retry_count} times so far: {text}"),
         );
     }
+    failure
 }

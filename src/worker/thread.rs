@@ -28,8 +28,8 @@ pub(crate) fn run_worker<S, W>(
         if std::mem::take(&mut is_new) {
             workers.start_worker(handle, &mut context);
         }
-        while let Some(run) = workers.find_work(handle, &mut context) {
-            context.run_task(run, &mut worker, Intake::Fresh);
+        while let Some(task) = workers.find_work(handle, &mut context) {
+            context.run_task(task, &mut worker, Intake::Fresh);
             if worker.needs_rebuild() {
                 workers.stop_searching(handle, &mut context);
                 break;

@@ -4,12 +4,12 @@
 //! that it lacks, and the batch holds each of those. So the batch's order is the key order, and no
 //! other task can come between two of its writes.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Interrupted, STEP_LIMIT, State};
 use crate::completion::Outcome;
-use crate::cpu_limit::RunUsage;
-use crate::scheduler::run::Batch;
+use crate::scheduler::run::{Batch, RunState};
 use crate::scheduler::waiting::{End, NodeId, Position, Wait};
 use crate::stats::WorkerRecord;
 use crate::task::{AttemptFailure, GateId, GateKind, GateState, TaskBox, TaskFlags};
@@ -48,22 +48,21 @@ impl<S, W> State<S, W> {
         if self.examine_task(end_index) {
             return true;
         }
-        let successor =
-            batch.unexamined_keys.front().map(|&key| self.waiting.get_first_waiter(key));
+        self.list_successors(batch);
         let runnable = self.find_runnable_write(batch, gate_id);
-        let is_successor_next = match (successor, runnable) {
-            (None, None) => return false,
-            (Some(Some(successor)), Some(runnable)) => self.is_older(successor, runnable),
-            (successor, _) => successor.is_some(),
-        };
-        if is_successor_next {
-            batch.unexamined_keys.pop_front();
-            if let Some(id) = successor.flatten() {
+        // Strictly the oldest first. Any other order fills a hot key's batch with writes that other
+        // workers could take, and halves the throughput of a load with a guild bank.
+        let oldest_number = runnable.map(|id| self.get_sequence_number(self.waiting.get_task(id)));
+        if let Some(&Reverse((number, key))) = batch.successors.peek()
+            && oldest_number.is_none_or(|oldest_number| number < oldest_number)
+        {
+            batch.successors.pop();
+            if let Some(id) = self.waiting.get_first_waiter(key) {
                 self.add_successor(batch, id, gate_id);
             }
             return true;
         }
-        let id = runnable.expect("there is no successor to try first");
+        let Some(id) = runnable else { return false };
         if let Some(error) = self.waiting.get_task(id).check_cancellation(self.now()) {
             self.fail_waiting_task(id, error);
         } else if self.fits_batch(batch, id, gate_id)
@@ -85,9 +84,14 @@ impl<S, W> State<S, W> {
         in_group.or_else(|| self.waiting.find_next_at_gate(gate_id))
     }
 
-    fn is_older(&self, a: NodeId, b: NodeId) -> bool {
-        let [a, b] = [a, b].map(|id| self.get_sequence_number(self.waiting.get_task(id)));
-        a < b
+    fn list_successors(&self, batch: &mut Batch<S, W>) {
+        for &key in batch.writes[batch.listed_count..].iter().flat_map(|write| write.keys()) {
+            if let Some(id) = self.waiting.get_first_waiter(key) {
+                let number = self.get_sequence_number(self.waiting.get_task(id));
+                batch.successors.push(Reverse((number, key)));
+            }
+        }
+        batch.listed_count = batch.writes.len();
     }
 
     fn fits_batch(&mut self, batch: &Batch<S, W>, id: NodeId, gate_id: GateId) -> bool {
@@ -125,11 +129,11 @@ impl<S, W> State<S, W> {
     pub(in crate::scheduler) fn end_batch(
         &mut self,
         batch: &mut Batch<S, W>,
-        usage: RunUsage,
+        run: &RunState<S, W>,
         record: &WorkerRecord,
     ) {
         let leader = &mut batch.writes[0];
-        self.end_run(leader.priority, batch.charge, usage, record);
+        self.end_run(leader.priority, run, record);
         self.waiting.open_gate(leader.get_gate_id(GateKind::Writer).expect("it is a write"));
     }
 

@@ -1,9 +1,8 @@
 //! Takes a task back from its worker.
 
 use super::State;
-use crate::completion::Outcome;
-use crate::cpu_limit::{Charge, RunUsage};
-use crate::scheduler::run::{FinishedWork, Run, RunReport};
+use crate::completion::{Failure, Outcome};
+use crate::scheduler::run::RunState;
 use crate::stats::WorkerRecord;
 use crate::task::{AttemptFailure, Priority, TaskBox, TaskError, TaskFlags};
 
@@ -11,24 +10,22 @@ impl<S, W> State<S, W> {
     #[inline(always)]
     pub(in crate::scheduler) fn return_work(
         &mut self,
-        work: FinishedWork<S, W>,
+        run: &mut RunState<S, W>,
         record: &WorkerRecord,
     ) {
-        match work {
-            FinishedWork::Keys(keys) => self.waiting.release_keys(&keys),
-            FinishedWork::Run(run, report) => {
-                let started_at = record.started_at();
-                let holds_keys = report.holds_keys_until_presented && self.phase.presents_results();
-                let Some(mut outcome) = self.finish_run(run, report, record) else { return };
-                if !holds_keys {
-                    self.release_keys(&mut outcome.task);
-                }
-                if self.phase.defers_late_outcomes() && self.has_failed_key(outcome.task.keys()) {
-                    self.deferred_outcomes.push((started_at.unwrap_or_default(), outcome));
-                } else {
-                    self.push_outcome(outcome);
-                }
-            }
+        let Some(task) = run.finished_task.take() else {
+            self.waiting.release_keys(&run.delivered_keys);
+            return run.delivered_keys.clear();
+        };
+        let started_at = record.started_at();
+        let Some(mut outcome) = self.finish_run(task, run, record) else { return };
+        if !run.holds_keys_until_presented || !self.phase.presents_results() {
+            self.release_keys(&mut outcome.task);
+        }
+        if self.phase.defers_late_outcomes() && self.has_failed_key(outcome.task.keys()) {
+            self.deferred_outcomes.push((started_at.unwrap_or_default(), outcome));
+        } else {
+            self.push_outcome(outcome);
         }
     }
 
@@ -36,29 +33,27 @@ impl<S, W> State<S, W> {
     #[inline(always)]
     pub(in crate::scheduler) fn finish_run(
         &mut self,
-        run: Run<S, W>,
-        report: RunReport,
+        task: TaskBox<S, W>,
+        run: &mut RunState<S, W>,
         record: &WorkerRecord,
     ) -> Option<Outcome<S, W>> {
-        let Run { task, charge, .. } = run;
-        self.end_run(task.priority, charge, report.usage, record);
+        self.end_run(task.priority, run, record);
         self.release_group_permit(&task);
-        match report.failure {
-            None => Some(Outcome::with_result(task)),
-            Some(failure) => self.handle_failure(task, failure),
+        if run.failure.is_none() {
+            return Some(Outcome::with_result(task));
         }
+        self.handle_failure(task, run.failure.take()?)
     }
 
     #[inline(always)]
     pub(super) fn end_run(
         &mut self,
         priority: Priority,
-        charge: Charge,
-        usage: RunUsage,
+        run: &RunState<S, W>,
         record: &WorkerRecord,
     ) {
         let now = self.now();
-        self.waiting.fair_queue_mut().end_run(charge, usage, now);
+        self.waiting.fair_queue_mut().end_run(run.charge, run.usage, now);
         self.low_priority_count -= usize::from(priority == Priority::Low);
         record.end_run();
     }
@@ -70,7 +65,9 @@ impl<S, W> State<S, W> {
         failure: AttemptFailure,
     ) -> Option<Outcome<S, W>> {
         match failure {
-            AttemptFailure::Rejected => Some(Outcome { task, error: None, is_rejected: true }),
+            AttemptFailure::Rejected => {
+                Some(Outcome { task, failure: Some(Failure::Rejected.into()) })
+            }
             AttemptFailure::Panicked(message) => {
                 Some(Outcome::with_error(task, TaskError::Panicked { message: message.into() }))
             }

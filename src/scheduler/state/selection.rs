@@ -3,7 +3,7 @@
 
 use super::{Interrupted, STEP_LIMIT, State};
 use crate::cpu_limit::{FlowId, Grant, WAKE_UP_COST_NANOS};
-use crate::scheduler::run::{Claimant, Intake, Run};
+use crate::scheduler::run::{Claimant, Intake};
 use crate::scheduler::waiting::{End, Position, PrioritySet, Wait};
 use crate::task::{GateKind, GateState, Priority, TaskBox, TaskFlags, TaskGroup};
 use crate::threads::{LOCK_BOUND_RUN_NANOS, WakeHint};
@@ -16,7 +16,7 @@ const SHARED_BACKLOG_NANOS: u64 = 8 * WAKE_UP_COST_NANOS;
 
 /// What one step of a claim did.
 enum Step<S: 'static, W: 'static> {
-    Started(Run<S, W>),
+    Started(TaskBox<S, W>),
     /// It moved a task to another queue, or failed it.
     Moved,
     /// It gave the CPU limit a flow that it had not considered.
@@ -28,19 +28,14 @@ impl<S, W> State<S, W> {
     #[inline(always)]
     pub(in crate::scheduler) fn claim_task(
         &mut self,
-        worker: Claimant<'_>,
+        worker: &mut Claimant<'_, S, W>,
         intake: Intake,
-    ) -> Result<Option<Run<S, W>>, Interrupted> {
-        let mut limited_worker = worker;
+    ) -> Result<Option<TaskBox<S, W>>, Interrupted> {
         if !self.is_cpu_limited() {
             self.release_permit(worker);
-            limited_worker.lease = None;
+            worker.lease = None;
         }
-        let run = if self.phase.starts_tasks() {
-            self.select_task(limited_worker, intake)?
-        } else {
-            None
-        };
+        let run = if self.phase.starts_tasks() { self.select_task(worker, intake)? } else { None };
         if run.is_none() {
             self.release_permit(worker);
         }
@@ -48,7 +43,7 @@ impl<S, W> State<S, W> {
     }
 
     #[inline(always)]
-    fn release_permit(&self, worker: Claimant<'_>) {
+    fn release_permit(&self, worker: &Claimant<'_, S, W>) {
         if let Some(lease) = worker.lease {
             self.waiting.fair_queue().release_permit(lease);
         }
@@ -57,18 +52,20 @@ impl<S, W> State<S, W> {
     #[inline(always)]
     fn select_task(
         &mut self,
-        worker: Claimant<'_>,
+        worker: &mut Claimant<'_, S, W>,
         intake: Intake,
-    ) -> Result<Option<Run<S, W>>, Interrupted> {
+    ) -> Result<Option<TaskBox<S, W>>, Interrupted> {
         let is_inbox_open = intake != Intake::Closed;
         // A waiting task must not overtake a recent one of a higher priority.
         if intake == Intake::Fresh || !self.waiting.is_empty() && self.inbox.len() == 0 {
             self.refresh_inbox();
         }
         let mut is_cpu_refused = false;
+        let mut side_step_count = 0;
         for step_count in 0..STEP_LIMIT {
-            let is_early = step_count < MAX_SIDE_STEPS;
-            if is_early && !self.waiting.is_empty() && self.take_side_step(intake) {
+            let may_step_aside = side_step_count < MAX_SIDE_STEPS;
+            if may_step_aside && !self.waiting.is_empty() && self.take_side_step(intake) {
+                side_step_count += 1;
                 continue;
             }
             if is_inbox_open && self.handle_event() {
@@ -76,7 +73,7 @@ impl<S, W> State<S, W> {
             }
             let step = if self.waiting.is_empty() && is_inbox_open {
                 self.take_buffered_task(worker)
-            } else if !is_cpu_refused && self.is_cpu_queue_next(is_early) {
+            } else if !is_cpu_refused && self.is_cpu_queue_next(step_count) {
                 let step = self.take_cpu_waiter(worker);
                 is_cpu_refused = matches!(step, Step::Exhausted);
                 if is_cpu_refused { Step::Moved } else { step }
@@ -87,7 +84,7 @@ impl<S, W> State<S, W> {
                 Step::Started(run) => return Ok(Some(run)),
                 Step::Moved => {}
                 Step::AddedFlow => is_cpu_refused = false,
-                Step::Exhausted if is_early => return Ok(None),
+                Step::Exhausted if may_step_aside => return Ok(None),
                 Step::Exhausted => break,
             }
         }
@@ -100,7 +97,8 @@ impl<S, W> State<S, W> {
     }
 
     /// Examined tasks join the fair order first, so that a backlog there does not hide them.
-    fn is_cpu_queue_next(&self, is_early: bool) -> bool {
+    fn is_cpu_queue_next(&self, step_count: usize) -> bool {
+        let is_early = step_count < 2 * MAX_SIDE_STEPS;
         self.waiting.cpu_waiter_count() > 0
             && !(is_early && self.get_examined_priorities().contains(&true))
     }
@@ -114,7 +112,7 @@ impl<S, W> State<S, W> {
 
     /// Tries the oldest task of the priority whose turn it is.
     #[inline(never)]
-    fn take_candidate(&mut self, worker: Claimant<'_>, intake: Intake) -> Step<S, W> {
+    fn take_candidate(&mut self, worker: &mut Claimant<'_, S, W>, intake: Intake) -> Step<S, W> {
         let buffered = self.inbox.peek_task().filter(|_| intake != Intake::Closed);
         let buffered_index = buffered.map(|(_, index)| index);
         let mut candidates = self.get_examined_priorities();
@@ -150,7 +148,7 @@ impl<S, W> State<S, W> {
     }
 
     #[inline(always)]
-    fn take_buffered_task(&mut self, worker: Claimant<'_>) -> Step<S, W> {
+    fn take_buffered_task(&mut self, worker: &mut Claimant<'_, S, W>) -> Step<S, W> {
         let Some(task) = self.inbox.pop_task() else { return Step::Exhausted };
         if task.priority != Priority::Normal || task.flags.contains(TaskFlags::IS_DELAYED) {
             // A stalled slot was filled after `handle_event` looked.
@@ -169,7 +167,7 @@ impl<S, W> State<S, W> {
         &mut self,
         mut task: TaskBox<S, W>,
         origin: Wait,
-        worker: Claimant<'_>,
+        worker: &mut Claimant<'_, S, W>,
     ) -> Step<S, W> {
         let kinds: &[GateKind] = match origin {
             Wait::Gate(GateKind::Group) => &[],
@@ -187,7 +185,7 @@ impl<S, W> State<S, W> {
     }
 
     #[inline(always)]
-    fn request_cpu(&mut self, task: TaskBox<S, W>, worker: Claimant<'_>) -> Step<S, W> {
+    fn request_cpu(&mut self, task: TaskBox<S, W>, worker: &mut Claimant<'_, S, W>) -> Step<S, W> {
         let flow = FlowId::new(task.kind_index, task.priority);
         let now = self.now();
         if self.waiting.cpu_waiter_count() == 0
@@ -211,7 +209,7 @@ impl<S, W> State<S, W> {
     }
 
     #[inline(never)]
-    fn take_cpu_waiter(&mut self, worker: Claimant<'_>) -> Step<S, W> {
+    fn take_cpu_waiter(&mut self, worker: &mut Claimant<'_, S, W>) -> Step<S, W> {
         let fair_queue = self.waiting.fair_queue();
         let Some((flow, grant)) =
             fair_queue.choose_flow(self.allows_low(), worker.lease, self.now())
@@ -228,7 +226,7 @@ impl<S, W> State<S, W> {
         &mut self,
         mut task: TaskBox<S, W>,
         grant: Grant,
-        worker: Claimant<'_>,
+        worker: &mut Claimant<'_, S, W>,
     ) -> Step<S, W> {
         let has_gate = task.flags.contains(TaskFlags::IS_BATCHED) || task.limited_group().is_some();
         if has_gate {
@@ -248,7 +246,9 @@ impl<S, W> State<S, W> {
         task.flags |= TaskFlags::HAS_STARTED;
         self.low_priority_count += usize::from(task.priority == Priority::Low);
         worker.record.begin_run(task.kind_index, task.keys(), now);
-        Step::Started(Run { task, charge, hint: self.get_wake_hint(flow, worker) })
+        worker.run.charge = charge;
+        worker.run.hint = self.get_wake_hint(flow, worker);
+        Step::Started(task)
     }
 
     /// Returns the task with its group's permit, unless it waits at a gate or fails.
@@ -334,7 +334,7 @@ impl<S, W> State<S, W> {
     }
 
     #[inline(always)]
-    fn get_wake_hint(&mut self, flow: FlowId, worker: Claimant<'_>) -> WakeHint {
+    fn get_wake_hint(&mut self, flow: FlowId, worker: &Claimant<'_, S, W>) -> WakeHint {
         let startable_count = self.count_startable();
         let fair_queue = self.waiting.fair_queue();
         let Some(run_nanos) = fair_queue.get_short_run_nanos(flow) else {
