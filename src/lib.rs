@@ -92,13 +92,15 @@ pub use executor::{
 };
 pub use lifecycle::{RunningTask, ShutdownReport, ShutdownTimeout, Stoppable, shutdown_all};
 pub use pool::{BatchWriter, Submitter, TaskBatch, ThreadPool, TickReport, Unadded};
-pub use stats::{KeyQueue, Percentiles, Stats, TaskStats, ThreadInfo, ThreadState, WaitingCounts};
+pub use stats::{
+    KeyQueue, Percentiles, Stats, TaskStats, ThreadInfo, ThreadState, TickerStats, WaitingCounts,
+};
 pub use task::{
     CancelToken, Closure, FailedWrite, Priority, RetryPolicy, Task, TaskError, TaskGroup,
     TaskHandle, TaskOptions, TaskState, WithCallback, Work, Worker, WriteError, WriteTask, task,
     task_with_retry, task_with_worker, write_with_retry,
 };
-pub use ticker::{TickInfo, Ticker, TickerStats};
+pub use ticker::{TickInfo, Ticker};
 
 /// Has `cargo test` run the manual's programs.
 #[cfg(doctest)]

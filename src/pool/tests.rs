@@ -11,7 +11,9 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 fn adding_and_ticking_continue_while_other_threads_hold_the_scheduler_and_the_lists() {
     let mut pool = ThreadPool::new(Config::default()).unwrap();
     let make_task = || task(|| ()).on_completed(|ended_count: &mut u32, _| *ended_count += 1);
-    let (token, keyed, mut ended_count) = (CancelToken::new(), TaskOptions::new().key(1), 0);
+    let token = CancelToken::new();
+    let keyed = TaskOptions::new().key(1);
+    let mut ended_count = 0;
     let ready = pool.ready();
     pool.add_task_with(make_task(), keyed.clone()).unwrap();
     ready.recv_timeout(TIMEOUT).unwrap();

@@ -221,20 +221,24 @@ impl<S, W> Inbox<S, W> {
         self.buffered.pop()
     }
 
-    /// Once this returns `None`, the oldest task has normal priority and no delay.
+    /// Whether the oldest task is delayed, or has another priority than the normal one.
+    #[inline]
+    pub(super) fn has_special_task(&mut self) -> bool {
+        self.buffered.peek().is_some_and(|(task, _)| {
+            task.flags.contains(TaskFlags::IS_DELAYED) || task.priority != Priority::Normal
+        })
+    }
+
+    /// The next command or urgent task.
     #[inline]
     pub(super) fn pop_event(&mut self) -> Option<Event<S, W>> {
         loop {
             let urgent_end = self.urgent_end;
-            let (is_urgent, is_special) = self.buffered.peek().map_or_default(|(task, index)| {
-                let is_delayed = task.flags.contains(TaskFlags::IS_DELAYED);
-                (index < urgent_end, is_delayed || task.priority != Priority::Normal)
-            });
-            if is_urgent || !self.has_commands() {
-                if !is_urgent && !is_special {
-                    return None;
-                }
+            if self.buffered.peek().is_some_and(|(_, index)| index < urgent_end) {
                 return self.buffered.pop().map(Event::NewTask);
+            }
+            if !self.has_commands() {
+                return None;
             }
             match self.commands.pop_value()? {
                 Command::Expedite { index, has_keys } => {

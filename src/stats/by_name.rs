@@ -48,7 +48,8 @@ pub struct TaskStats {
     /// The `Debug` text of the last error that an attempt returned, on one line and cut to about 400
     /// bytes.
     pub last_error: Option<String>,
-    /// The writes in all batches of a `BatchWriter`. Divide it by `run_count` for the mean batch size.
+    /// The writes in all batches that a `BatchWriter` has attempted, so a retried write counts again.
+    /// Divide it by `run_count` for the mean batch size.
     pub write_count: u64,
     /// The most writes in one batch.
     pub max_batch_size: u64,

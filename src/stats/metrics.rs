@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::by_name::TaskStats;
 use super::histogram::Percentiles;
 use super::snapshot::Stats;
-use crate::ticker::TickerStats;
+use super::ticker::TickerStats;
 use crate::unwind;
 
 /// A series: its name, and its labels after `pool` or `ticker`.

@@ -9,17 +9,19 @@ mod kinds;
 mod metrics;
 mod snapshot;
 mod throttle;
+mod ticker;
 mod time_gauge;
 mod worker_record;
 
 pub use by_name::TaskStats;
 pub(crate) use counters::{PoolCounters, SlowRuns};
-pub(crate) use histogram::Histogram;
 pub use histogram::Percentiles;
 pub(crate) use kinds::TaskKinds;
 #[cfg(feature = "metrics")]
-pub(crate) use metrics::{PoolMetrics, publish_ticker_metrics};
+pub(crate) use metrics::PoolMetrics;
 pub use snapshot::{KeyQueue, Stats, WaitingCounts};
 pub(crate) use throttle::Throttle;
+pub(crate) use ticker::TickRecorder;
+pub use ticker::TickerStats;
 pub(crate) use worker_record::WorkerRecord;
 pub use worker_record::{ThreadInfo, ThreadState};

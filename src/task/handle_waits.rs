@@ -54,7 +54,9 @@ impl HandleWaits {
 
     /// Makes the current thread's waits count as those of a worker.
     pub(crate) fn attach_to_thread(self: &Arc<Self>) {
-        OWN_POOL_WAITS.with(|waits| _ = waits.set(self.clone()));
+        OWN_POOL_WAITS.with(|waits| {
+            waits.get_or_init(|| self.clone());
+        });
     }
 
     /// Returns `false` if `waker` would be the last worker that is not blocked.

@@ -42,10 +42,11 @@ impl<S, W> Methods<S, W> {
             process: |task, worker| unsafe { &mut *task.cast::<T>() }.process(worker),
             // SAFETY: as for `process`.
             present: |task, state| unsafe { &mut *task.cast::<T>() }.present(state),
-            drop: match std::mem::needs_drop::<T>() {
+            drop: if std::mem::needs_drop::<T>() {
                 // SAFETY: as for `process`, and the caller does not use the storage again.
-                true => Some(|task| unsafe { task.cast::<T>().drop_in_place() }),
-                false => None,
+                Some(|task| unsafe { task.cast::<T>().drop_in_place() })
+            } else {
+                None
             },
             as_task: |task| task.cast::<T>(),
         }
@@ -64,9 +65,10 @@ impl<S, W> Job<S, W> {
 
     #[inline(always)]
     fn new_untraced<T: Task<S, W>>(task: T) -> Self {
-        match const { fits_inline::<T>() } {
-            true => Self::new_inline(task),
-            false => Self::new_inline(Box::new(task)),
+        if const { fits_inline::<T>() } {
+            Self::new_inline(task)
+        } else {
+            Self::new_inline(Box::new(task))
         }
     }
 

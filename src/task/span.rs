@@ -35,7 +35,8 @@ impl TraceContext {
     fn read_current() -> Option<Self> {
         let dispatch =
             dispatcher::get_default(|it| (!it.is::<NoSubscriber>()).then(|| it.clone()))?;
-        let (span, depth) = (Span::current(), CHAIN_DEPTH.get() + 1);
+        let span = Span::current();
+        let depth = CHAIN_DEPTH.get() + 1;
         let is_followed = !span.is_disabled() && depth <= MAX_CHAIN_DEPTH;
         Some(Self { dispatch, span: is_followed.then(|| Box::new((span, depth))) })
     }

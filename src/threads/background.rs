@@ -42,7 +42,8 @@ impl BackgroundThread {
         if let Some(name) =
             self.thread_name.as_ref().filter(|_| !state.is_running && !state.is_closed)
         {
-            let (this, previous) = (self.clone(), state.thread.take());
+            let this = self.clone();
+            let previous = state.thread.take();
             let body = move || {
                 previous.map(JoinHandle::join);
                 this.run_jobs();

@@ -35,7 +35,8 @@ fn make_parked_workers(core_count: usize, count: usize) -> (WorkerSet, Vec<Arc<W
 /// number of steps until every task has started, and the number of workers woken.
 fn count_wake_up_steps(core_count: usize, task_count: usize) -> (usize, usize) {
     let (workers, handles) = make_parked_workers(core_count, 64);
-    let (mut backlog, mut step_count) = (Backlog(task_count), 0);
+    let mut backlog = Backlog(task_count);
+    let mut step_count = 0;
     workers.notify_worker();
     while backlog.0 > 0 {
         let is_unparked =
@@ -78,8 +79,8 @@ fn workers_above_the_spinner_limit_poll_once_and_park() {
     }
 
     let count_polls = |searching_count| {
-        let ((workers, handles), poll_count) =
-            (make_parked_workers(64, searching_count), RefCell::new(0));
+        let (workers, handles) = make_parked_workers(64, searching_count);
+        let poll_count = RefCell::new(0);
         (0..searching_count).for_each(|_| assert!(workers.wake_additional_worker()));
         assert!(workers.find_work(&handles[0], &mut Empty(&poll_count, &workers)).is_none());
         poll_count.into_inner()

@@ -73,6 +73,9 @@ impl<S, W> State<S, W> {
             }
             let step = if self.waiting.is_empty() && is_inbox_open {
                 self.take_buffered_task(worker)
+            } else if may_step_aside && is_inbox_open && self.inbox.has_special_task() {
+                side_step_count += 1;
+                self.take_buffered_task(worker)
             } else if !is_cpu_refused && self.is_cpu_queue_next(step_count) {
                 let step = self.take_cpu_waiter(worker);
                 is_cpu_refused = matches!(step, Step::Exhausted);
@@ -120,13 +123,15 @@ impl<S, W> State<S, W> {
         let Some(priority) = self.waiting.choose_priority(candidates) else {
             return Step::Exhausted;
         };
+        // A task that cannot start uses up the turn too, or a million of them would keep it.
+        self.waiting.record_choice(candidates, priority);
         let buffered_index = buffered_index.filter(|_| priority == Priority::Normal);
         let runnable = self.waiting.get_first_runnable(priority, buffered_index);
         let has_other_task = runnable.is_some() || buffered_index.is_some();
         let is_at_gate = self.waiting.get_gate_priorities(true)[priority as usize]
             && (self.is_gate_next || !has_other_task);
         self.is_gate_next = !is_at_gate;
-        let step = if is_at_gate {
+        if is_at_gate {
             let Some(id) = self.waiting.choose_at_gates(priority, self.allows_low()) else {
                 return Step::Moved;
             };
@@ -140,18 +145,13 @@ impl<S, W> State<S, W> {
                 .map_or(Step::Moved, |task| self.approach_gates(task, Wait::Worker, worker))
         } else {
             self.take_buffered_task(worker)
-        };
-        if matches!(step, Step::Started(_)) || self.waiting.cpu_waiter_count() > 0 {
-            self.waiting.record_choice(candidates, priority);
         }
-        step
     }
 
     #[inline(always)]
     fn take_buffered_task(&mut self, worker: &mut Claimant<'_, S, W>) -> Step<S, W> {
         let Some(task) = self.inbox.pop_task() else { return Step::Exhausted };
         if task.priority != Priority::Normal || task.flags.contains(TaskFlags::IS_DELAYED) {
-            // A stalled slot was filled after `handle_event` looked.
             self.enqueue_new_task(task);
             return Step::Moved;
         }

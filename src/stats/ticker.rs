@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::histogram::{Histogram, Percentiles};
 use crate::clock::Time;
-use crate::stats::{Histogram, Percentiles};
 
 /// The rate is measured over the ticks of this period, or over the last two if they are further apart.
 const RATE_WINDOW: Duration = Duration::from_secs(2);
@@ -50,7 +50,7 @@ impl fmt::Display for TickerStats {
 }
 
 #[derive(Default)]
-pub(super) struct TickRecorder {
+pub(crate) struct TickRecorder {
     tick_count: u64,
     skipped_count: u64,
     recent_starts: VecDeque<Time>,
@@ -64,7 +64,7 @@ pub(super) struct TickRecorder {
 
 impl TickRecorder {
     /// Returns the tick's number.
-    pub(super) fn record_start(&mut self, due: Time, now: Time, skipped_count: u64) -> u64 {
+    pub(crate) fn record_start(&mut self, due: Time, now: Time, skipped_count: u64) -> u64 {
         self.skipped_count += skipped_count;
         self.lateness.record(now.nanos_since(due));
         self.recent_starts.push_back(now);
@@ -75,7 +75,7 @@ impl TickRecorder {
         self.tick_count - 1
     }
 
-    pub(super) fn record_end(&mut self, started_at: Time, now: Time) {
+    pub(crate) fn record_end(&mut self, started_at: Time, now: Time) {
         if now.since(*self.decayed_at.get_or_insert(now)) >= DECAY_INTERVAL {
             self.decayed_at = Some(now);
             self.durations.decay();
@@ -86,7 +86,7 @@ impl TickRecorder {
 
     /// Publishes at most as often as a pool does.
     #[cfg(feature = "metrics")]
-    pub(super) fn publish_metrics(&mut self, ticker_name: &str, now: Time) {
+    pub(crate) fn publish_metrics(&mut self, ticker_name: &str, now: Time) {
         let previous = match self.published {
             Some((time, _)) if now.since(time) < crate::threads::MONITOR_INTERVAL => return,
             Some((_, previous)) => previous,
@@ -94,10 +94,10 @@ impl TickRecorder {
         };
         let stats = self.get_stats();
         self.published = Some((now, stats));
-        crate::stats::publish_ticker_metrics(ticker_name, &stats, &previous);
+        super::metrics::publish_ticker_metrics(ticker_name, &stats, &previous);
     }
 
-    pub(super) fn get_stats(&self) -> TickerStats {
+    pub(crate) fn get_stats(&self) -> TickerStats {
         TickerStats {
             tick_count: self.tick_count,
             skipped_count: self.skipped_count,

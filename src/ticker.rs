@@ -1,16 +1,13 @@
 //! The fixed-rate loop.
 
-mod stats;
-
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use crossbeam_channel::{Receiver, Select};
 
-use self::stats::TickRecorder;
-pub use self::stats::TickerStats;
 use crate::clock::{Clock, ManualClock, Time, to_nanos};
 use crate::cpu_limit::{self, TickSource};
+use crate::stats::{TickRecorder, TickerStats};
 
 /// Paces a loop at a fixed rate, without drift.
 ///
