@@ -13,17 +13,18 @@ use super::profile::{CpuProfile, RunUsage, SHORT_RUN_NANOS};
 use super::sampler::{MAX_LEASE, SAMPLE_INTERVAL};
 use super::shared::{NOT_WAITING, PoolShare, ProcessShare};
 use super::token_bucket::TokenBucket;
-use crate::clock::Time;
+use crate::clock::{Time, to_nanos};
 use crate::task::Priority;
 
 /// How much more CPU time counts at each lower priority. It gives a lower priority the same share
 /// as the scheduler's starvation limit does.
 const PRIORITY_WEIGHT: u64 = 64;
-/// A pool keeps a permit until it is this far ahead of another, because a handover costs a wake-up.
+/// A pool keeps its permits until it is this far ahead of another for each of them. A handover costs a
+/// wake-up, and the order between pools is only renewed with each sample.
 const POOL_LEAD_MICROS: u64 = 2000;
-/// A flow whose pool had no worker is at most this far behind when it starts again. Any flow that
-/// could start is less far behind.
-const MAX_LAG_MICROS: u64 = 2 * POOL_LEAD_MICROS;
+/// Time used out of order counts up to this lead, so that it cannot become a long wait for a regular
+/// permit. It must exceed one common long run, or such a flow would stay ahead of that run's.
+const MAX_EXEMPT_LEAD_MICROS: u64 = 100_000;
 /// A flow that has started nothing for this long loses its lead. One long run of low priority would
 /// otherwise make its next task wait for minutes.
 const AGING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -184,6 +185,11 @@ impl FairQueue {
         self.pool.virtual_time.get().max(self.process.virtual_time.get())
     }
 
+    #[inline]
+    fn get_pool_lead(&self) -> u64 {
+        POOL_LEAD_MICROS * self.process.permits.regular_capacity().max(1) as u64
+    }
+
     /// Raises the virtual time of a flow that has no waiting task, so that idleness earns little.
     #[inline]
     fn activate_flow(&mut self, flow: FlowId) {
@@ -333,7 +339,7 @@ impl FairQueue {
     /// For the flow that is first in its pool.
     #[inline]
     fn grant_in_order(&self, flow: FlowId, held: Option<Permit>, now: Time) -> Option<Grant> {
-        let max_time = self.pool.competing_time.get().saturating_add(POOL_LEAD_MICROS);
+        let max_time = self.pool.competing_time.get().saturating_add(self.get_pool_lead());
         if self.is_exempt_as_blocking(flow, now) {
             // A permit would stay unused until the next sample.
             Some(Grant(Reason::Blocking))
@@ -432,15 +438,16 @@ impl FairQueue {
             bucket.charge_tokens(estimated_nanos, 0, now);
         }
         let current_time = self.get_current_time();
+        // Only a flow whose pool had no worker can be further behind than this.
+        let earliest_time = current_time.saturating_sub(2 * self.get_pool_lead());
         let state = self.get_flow_mut(flow);
         state.served_at = now;
-        let mut start_time = state.virtual_time.max(current_time.saturating_sub(MAX_LAG_MICROS));
+        let mut start_time = state.virtual_time.max(earliest_time);
         if matches!(reason, Reason::Permit(Permit::Regular) | Reason::Overdue) {
             lease.record_grant(now);
             self.pool.virtual_time.set(start_time.max(self.pool.virtual_time.get()));
         } else {
-            // Time used out of order must not accumulate into a long wait for a regular permit.
-            start_time = start_time.min(current_time);
+            start_time = start_time.min(current_time + MAX_EXEMPT_LEAD_MICROS);
         }
         self.set_virtual_time(flow, start_time + flow.weigh_nanos(estimated_nanos));
         self.kinds[usize::from(flow.kind_index)].has_started = true;
@@ -456,7 +463,8 @@ impl FairQueue {
             return;
         }
         if let Some(bucket) = self.get_bucket(reason) {
-            bucket.charge_tokens(usage.cpu_nanos, estimated_nanos, now);
+            // Beyond one lease, the sampler has counted the run like any other.
+            bucket.charge_tokens(usage.cpu_nanos.min(to_nanos(MAX_LEASE)), estimated_nanos, now);
         }
         // Every run costs something, so that a flow cannot stay first for ever.
         let charged_time = self.get_flow(flow).virtual_time + flow.weigh_nanos(usage.cpu_nanos) + 1;

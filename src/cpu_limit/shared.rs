@@ -8,11 +8,12 @@ use crate::sync::{CachePadded, Counter};
 /// The share of a core that short tasks may compute for without a permit. It is enough for a
 /// server's occasional short tasks, and costs a tick that shares its core with them a tenth.
 const SHORT_EXEMPTION_PERCENT: u64 = 10;
-/// The same for tasks that mostly block. It allows tens of thousands of database requests a second,
-/// and a wrong guess still leaves part of a core.
-const BLOCKING_EXEMPTION_PERCENT: u64 = 80;
-/// It absorbs a request that computes for long, so that the next ones are still exempt.
-const BLOCKING_CAPACITY_NANOS: u64 = 100_000_000;
+/// The same for tasks that mostly block. It allows over ten thousand database requests a second, and
+/// a wrong guess still leaves time for the tick and other kinds on a host with one core.
+const BLOCKING_EXEMPTION_PERCENT: u64 = 50;
+/// Two leases, so that one request which computes for long does not hold up the next. More would let
+/// short tasks that only look blocked start together, preempt each other and keep looking so.
+const BLOCKING_CAPACITY_NANOS: u64 = 4_000_000;
 
 /// Stands for the virtual time of a pool in which nothing waits.
 pub(super) const NOT_WAITING: u64 = u64::MAX;
