@@ -106,6 +106,8 @@ pub use ticker::{TickInfo, Ticker};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/persistence.md")]
+#[doc = include_str!("../docs/zones.md")]
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/observability.md")]
 struct Manual;
