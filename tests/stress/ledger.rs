@@ -1,7 +1,8 @@
 //! Records what happens to every task of one pool.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use tickpool::TaskGroup;
 
@@ -11,10 +12,12 @@ pub const GROUP_LIMIT: usize = 2;
 #[derive(Default)]
 pub struct Entry {
     pub accepted: AtomicBool,
-    /// It has a token or a deadline, or may be replaced.
+    /// It has a token or a deadline, may be replaced, or is an invalid write.
     pub may_be_cancelled: AtomicBool,
     pub runs: AtomicU8,
     pub outcomes: AtomicU8,
+    /// For a batched write: how often its handle says that it was committed or is to be replayed.
+    pub expected_runs: OnceLock<u8>,
     drops: AtomicU8,
 }
 
@@ -108,8 +111,9 @@ impl Ledger {
                     outcomes <= 1 && (runs > 0 || entry.may_be_cancelled.load(SeqCst))
                 }
             };
+            let matches_handle = entry.expected_runs.get().is_none_or(|&expected| runs == expected);
             assert!(
-                is_valid && drops == 1,
+                is_valid && matches_handle && drops == 1,
                 "seed {seed}, task {number}: {runs} runs, {outcomes} outcomes, {drops} drops"
             );
             is_accepted
@@ -156,6 +160,33 @@ impl Tag {
         work();
         ledger.running_in_group.fetch_sub(group_share, SeqCst);
         self.get_keys().for_each(|key| key.is_running.store(false, SeqCst));
+    }
+
+    /// One transaction, which holds the keys and group permits of all `tags`. Only a commit counts as
+    /// a run of them.
+    pub fn record_batch<E>(tags: &[Self], commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let ledger = &tags[0].ledger;
+        let key_indices: BTreeSet<u16> = tags.iter().flat_map(|tag| tag.keys).flatten().collect();
+        let keys = key_indices.iter().map(|&index| &ledger.keys[usize::from(index)]);
+        for key in keys.clone() {
+            ledger.check_rule(!key.is_running.swap(true, SeqCst), "one batch of a key at a time");
+        }
+        let group_share = tags.iter().filter(|tag| tag.is_in_group).count();
+        let running_count = ledger.running_in_group.fetch_add(group_share, SeqCst) + group_share;
+        ledger.check_rule(running_count <= GROUP_LIMIT, "at most max_running writes of a group");
+        let result = commit();
+        if result.is_ok() {
+            for tag in tags {
+                for key in tag.get_keys() {
+                    let is_in_order = key.last_run.swap(tag.number, SeqCst) <= tag.number;
+                    ledger.check_rule(is_in_order, "committed in key order");
+                }
+                ledger.get_entry(tag.number).runs.fetch_add(1, SeqCst);
+            }
+        }
+        ledger.running_in_group.fetch_sub(group_share, SeqCst);
+        keys.for_each(|key| key.is_running.store(false, SeqCst));
+        result
     }
 
     pub fn record_presentation(&self, holds_keys: bool) {

@@ -13,6 +13,7 @@ use tickpool::{
 
 use crate::ledger::{KEYS_PER_PRODUCER, Ledger, Tag, Termination, WorkerGuard};
 use crate::support::{TIMEOUT, TaskOptions, panic_quietly, run_round, wait_until};
+use crate::writes::{self, Commit, Writer};
 
 type Pool = Submitter<(), WorkerGuard>;
 
@@ -96,6 +97,10 @@ struct Producer {
     option_interval: u32,
     token: CancelToken,
     handles: Vec<(usize, TaskHandle<()>)>,
+    writer: Writer,
+    /// The share of tasks that are batched writes.
+    write_percentage: u8,
+    commits: Vec<(usize, Commit)>,
 }
 
 impl Producer {
@@ -143,9 +148,14 @@ impl Producer {
         if has_delay {
             options = options.delay(pick_short_time(&mut self.random));
         }
-        entry.may_be_cancelled.store(has_token || has_deadline || replaces, SeqCst);
+        let is_write = self.random.u8(..100) < self.write_percentage;
+        let is_invalid = is_write && writes::find_fault(number).is_some();
+        entry.may_be_cancelled.store(has_token || has_deadline || replaces || is_invalid, SeqCst);
 
-        let added = if has_handle {
+        let added = if is_write {
+            let commit = self.writer.spawn_write(tag, options);
+            commit.map(|commit| self.commits.push((number, commit))).map_err(Refusal::from)
+        } else if has_handle {
             let handle = self.pool.spawn_with(task(move || tag.record_run(|| ())), options);
             handle.map(|handle| self.handles.push((number, handle))).map_err(Refusal::from)
         } else {
@@ -165,6 +175,9 @@ impl Producer {
     }
 
     fn collect_handles(self) {
+        for (number, commit) in self.commits {
+            writes::record_commit(&self.ledger, number, commit);
+        }
         for (number, mut handle) in self.handles {
             let outcomes = handle.wait_timeout(TIMEOUT).into_iter().count();
             self.ledger.get_entry(number).outcomes.fetch_add(outcomes as u8, SeqCst);
@@ -182,7 +195,7 @@ fn make_random_config(random: &mut Rng, ledger: &Ledger) -> Config {
         .pre_create(random.usize(1..4))
         .timeout(pick_short_time(random))
         .max_pending(max_pending)
-        .protect_tick(random.bool())
+        .protect_tick(random.u8(..4) != 0)
 }
 
 fn verify_check_round(checks: &CheckQueue, random: &mut Rng) {
@@ -209,6 +222,8 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     let submitter = pool.submitter();
     let ready = if random.bool() { Some(pool.ready()) } else { None };
     let option_interval = [3, 20, 10_000][random.usize(..3)];
+    let writer = writes::make_writer(&submitter, &mut random);
+    let write_percentage = [0, 10, 50, 90][random.usize(..4)];
     let mut producers = (0..producers).map(|number| Producer {
         pool: submitter.clone(),
         ledger: ledger.clone(),
@@ -217,6 +232,9 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
         option_interval,
         token: CancelToken::new(),
         handles: Vec::new(),
+        writer: writer.clone(),
+        write_percentage,
+        commits: Vec::new(),
     });
     let mut main_producer = producers.next().unwrap();
     let spawn = |mut producer: Producer| {
@@ -271,6 +289,7 @@ pub fn run_pool(seed: u64, checks: &CheckQueue) -> u64 {
     drop(pool);
     main_producer.collect_handles();
     others.into_iter().for_each(|producer| producer.join().unwrap());
+    writes::replay_unwritten(&writer);
     // Every tag, worker guard and the factory hold the ledger.
     wait_until(|| Arc::strong_count(&ledger) == 1);
 

@@ -6,6 +6,7 @@ mod ledger;
 mod lifetime;
 #[path = "../support/mod.rs"]
 mod support;
+mod writes;
 
 use std::fs;
 use std::time::Instant;
