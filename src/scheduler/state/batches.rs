@@ -65,23 +65,25 @@ impl<S, W> State<S, W> {
         let Some(id) = runnable else { return false };
         if let Some(error) = self.waiting.get_task(id).check_cancellation(self.now()) {
             self.fail_waiting_task(id, error);
-        } else if self.fits_batch(batch, id, gate_id)
-            && self.try_acquire_group(self.waiting.get_task(id)) == GateState::Open
-        {
+        } else if self.try_acquire_group(self.waiting.get_task(id)) == GateState::Open {
             batch.add_write(self.waiting.remove_task(id));
         } else {
-            // It lacks a permit, or is in a smaller part of a failed batch, and leads a later one.
+            // It lacks a permit, and leads a later batch.
             batch.max_size = batch.writes.len();
         }
         true
     }
 
-    /// The next write at the gate of the leader's group, or else at that of its writer.
+    /// The next write at the gate of the leader's group, or else at that of its writer. One that
+    /// is in a smaller part of a failed batch is left to lead a later batch.
     fn find_runnable_write(&mut self, batch: &mut Batch<S, W>, gate_id: GateId) -> Option<NodeId> {
         let group_gate_id = batch.writes[0].get_gate_id(GateKind::Group);
         let in_group = group_gate_id.and_then(|id| self.waiting.find_next_at_gate(id));
         let in_group = in_group.filter(|&id| self.fits_batch(batch, id, gate_id));
-        in_group.or_else(|| self.waiting.find_next_at_gate(gate_id))
+        in_group.or_else(|| {
+            let id = self.waiting.find_next_at_gate(gate_id)?;
+            self.fits_batch(batch, id, gate_id).then_some(id)
+        })
     }
 
     fn list_successors(&self, batch: &mut Batch<S, W>) {
