@@ -1,9 +1,14 @@
 //! Random mixes of options, against a simple model.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use tickpool::{CancelToken, Priority, Task, TaskError, TaskGroup, TaskState, Worker};
+use tickpool::{
+    CancelToken, Config, Priority, RetryPolicy, Task, TaskError, TaskGroup, TaskState, Worker,
+    task_with_retry, task_with_worker,
+};
 
 use crate::support::*;
 
@@ -223,4 +228,127 @@ fn a_threaded_pool_gives_each_task_one_possible_outcome_in_key_order() {
         }
         assert!(by_key.values().all(|order| order.iter().is_sorted()), "seed {seed}");
     }
+}
+
+/// A task with one key and a retry policy. Times are in steps.
+#[derive(Clone, Copy)]
+struct Save {
+    number: u32,
+    key: u64,
+    is_snapshot: bool,
+    due: u32,
+    /// How many attempts fail before one succeeds.
+    failure_count: u32,
+    has_failed: bool,
+}
+
+/// The saves that wait for each key.
+#[derive(Default)]
+struct SaveModel {
+    queues: HashMap<u64, VecDeque<Save>>,
+    outcomes: Outcomes,
+    replaced_in_back_off_count: usize,
+}
+
+impl SaveModel {
+    fn add_save(&mut self, mut save: Save) {
+        let queue = self.queues.entry(save.key).or_default();
+        if let Some(previous) = queue.pop_back_if(|last| last.is_snapshot && save.is_snapshot) {
+            save.due = save.due.min(previous.due);
+            self.outcomes.push((previous.number, Err(TaskError::Superseded)));
+            self.replaced_in_back_off_count += usize::from(previous.has_failed);
+        }
+        queue.push_back(save);
+    }
+
+    fn run_saves(&mut self, now: u32) {
+        for queue in self.queues.values_mut() {
+            while let Some(mut save) = queue.pop_front_if(|save| save.due <= now) {
+                if save.failure_count == 0 {
+                    self.outcomes.push((save.number, Ok(())));
+                } else {
+                    save.failure_count -= 1;
+                    save.has_failed = true;
+                    save.due = now + 1;
+                    queue.push_front(save);
+                }
+            }
+        }
+    }
+
+    fn count_pending(&self) -> usize {
+        self.queues.values().map(VecDeque::len).sum()
+    }
+}
+
+fn add_save(pool: &Pool, save: Save, now: u32) {
+    // With any jitter, the back-off ends before the next step.
+    let policy = RetryPolicy::exponential(STEP / 2, STEP / 2);
+    let options = with_key(save.key).delay(STEP * (save.due - now));
+    let options = if save.is_snapshot { options.replace_pending() } else { options };
+    let mut attempt_count = 0;
+    let attempt = task_with_retry(policy, move |_| {
+        attempt_count += 1;
+        if attempt_count > save.failure_count { Ok(()) } else { Err("planned") }
+    });
+    let task = attempt.on_completed(move |outcomes: &mut Outcomes, result| {
+        outcomes.push((save.number, result.map(Result::unwrap)));
+    });
+    pool.add_task_with(task, options).unwrap();
+}
+
+#[test]
+fn replacement_back_off_delays_and_factory_outages_match_the_model() {
+    let mut replaced_in_back_off_count = 0;
+    let mut factory_failure_count = 0;
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let is_factory_down = Arc::new(AtomicBool::new(false));
+        let shared_flag = is_factory_down.clone();
+        let connect = move || if shared_flag.load(SeqCst) { Err("refused") } else { Ok(()) };
+        let mut pool = Pool::deterministic_with_resource(Config::default(), connect).unwrap();
+        if seed % 2 == 1 {
+            pool.shuffle_order(seed);
+        }
+        let mut model = SaveModel::default();
+        let mut numbers = 0..;
+        let mut outage_end = 0;
+        let mut now = 0;
+        while now < STEPS || model.count_pending() > 0 {
+            let save_count = if now < STEPS { random.usize(..4) } else { 0 };
+            for number in numbers.by_ref().take(save_count) {
+                let save = Save {
+                    number,
+                    key: random.u64(..4),
+                    is_snapshot: random.u8(..3) != 0,
+                    due: now + random.u32(..12).saturating_sub(6),
+                    failure_count: random.u32(..8).saturating_sub(3),
+                    has_failed: false,
+                };
+                model.add_save(save);
+                add_save(&pool, save, now);
+            }
+            is_factory_down.store(now < outage_end, SeqCst);
+            if now >= outage_end {
+                model.run_saves(now);
+            }
+            assert_eq!(
+                sort_outcomes(tick_once(&mut pool)),
+                sort_outcomes(std::mem::take(&mut model.outcomes)),
+                "seed {seed}, step {now}"
+            );
+            assert_eq!(pool.stats().pending_tasks, model.count_pending(), "seed {seed}");
+            if now >= outage_end && random.u8(..10) == 0 {
+                let disconnect = task_with_worker(|worker: &mut Worker| worker.rebuild_resource());
+                let _handle = pool.spawn(disconnect).unwrap();
+                assert_eq!(pool.run_tasks(), 1, "seed {seed}, step {now}");
+                outage_end = now + random.u32(2..8);
+            }
+            pool.advance(STEP);
+            now += 1;
+        }
+        replaced_in_back_off_count += model.replaced_in_back_off_count;
+        factory_failure_count += pool.stats().factory_failures;
+    }
+    assert!(replaced_in_back_off_count > 0 && factory_failure_count > 0);
 }
