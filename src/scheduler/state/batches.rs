@@ -26,13 +26,24 @@ impl<S, W> State<S, W> {
         let gate_id = batch.writes[0].get_gate_id(GateKind::Writer).expect("it is a write");
         let write_count = batch.writes.len();
         let key_count = batch.keys.len();
-        let is_done = (0..STEP_LIMIT).any(|_| {
-            batch.is_full()
-                || !self.phase.starts_tasks()
-                || !self.grow_batch(batch, gate_id, end_index)
-        });
-        record.extend_run(batch.writes.len() - write_count, &batch.keys[key_count..]);
-        if is_done { Ok(()) } else { Err(Interrupted) }
+        if batch.is_full() || !self.phase.starts_tasks() {
+            return Ok(());
+        }
+        // The claim has moved on only a few of the writes that an earlier batch unblocked.
+        let has_pending_steps = (0..STEP_LIMIT).all(|_| self.take_pending_step());
+        // The writes of a failed batch are unblocked last first, so all must move before it is split.
+        if let Some(id) = self.waiting.first_unblocked()
+            && self.waiting.get_task_mut(id).as_write().is_some_and(|write| write.was_split())
+        {
+            return Err(Interrupted);
+        }
+        let is_exhausted =
+            (0..STEP_LIMIT).any(|_| batch.is_full() || !self.grow_batch(batch, gate_id, end_index));
+        let added_count = batch.writes.len() - write_count;
+        record.extend_run(added_count, &batch.keys[key_count..]);
+        // Pending steps continue only while they yield writes, which keeps the cost linear.
+        let may_grow = !is_exhausted || has_pending_steps && added_count > 0;
+        if may_grow { Err(Interrupted) } else { Ok(()) }
     }
 
     /// The index below which a batch of `max_size` examines the buffered tasks. It leaves room for
