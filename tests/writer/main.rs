@@ -1,0 +1,11 @@
+//! `BatchWriter`, through its public interface.
+
+mod database;
+mod failures;
+mod options;
+mod order;
+mod outage;
+mod shutdown;
+#[path = "../support/mod.rs"]
+mod support;
+mod threads;
