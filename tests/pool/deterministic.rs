@@ -53,6 +53,24 @@ fn a_task_that_always_adds_another_lets_the_tick_return() {
 }
 
 #[test]
+fn unrelated_timers_do_not_change_the_tick_in_which_a_follow_up_runs() {
+    for timer_count in [0, 5] {
+        let mut pool = make_deterministic_pool();
+        for _ in 0..timer_count {
+            pool.add_task_with(task(|| ()), TaskOptions::new().delay(HOUR)).unwrap();
+        }
+        let submitter = pool.submitter();
+        pool.add_task(make_task(0, move || submitter.add_task(make_empty_task(1)).unwrap()))
+            .unwrap();
+        assert_eq!(
+            [tick_once(&mut pool), tick_once(&mut pool)],
+            [list_completed([0]), list_completed([1])],
+            "{timer_count} timers"
+        );
+    }
+}
+
+#[test]
 fn a_long_key_queue_ends_in_a_shutdown_as_it_does_with_threads() {
     for mut pool in [make_deterministic_pool(), make_pool(2)] {
         let timeout = if pool.threads().is_empty() { Duration::from_secs(1) } else { TIMEOUT };

@@ -3,14 +3,18 @@
 mod basics;
 mod cancel;
 mod deterministic;
+mod errors;
 mod faults;
 mod groups;
 mod handles;
 mod keys;
 mod model;
 mod observe;
+mod outage;
+mod replacement;
 mod resources;
 mod saves;
+mod scale;
 mod shutdown;
 mod signals;
 #[path = "../support/mod.rs"]

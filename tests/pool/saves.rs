@@ -1,4 +1,4 @@
-//! Replacement, retries, and what a shutdown does with them.
+//! Retries, and what a shutdown does with them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,100 +13,6 @@ use crate::support::*;
 
 const POLICY: RetryPolicy = RetryPolicy::exponential(millis(10), millis(80));
 
-fn with_replacement() -> TaskOptions {
-    with_key(7).replace_pending()
-}
-
-#[test]
-fn the_backlog_of_an_outage_is_bounded_by_the_number_of_players() {
-    find_log_lines("");
-    let (mut pool, latch) = make_blocked_pool(Config::default());
-    for number in 0..1000 {
-        pool.add_task_with(
-            make_empty_task(number),
-            with_key((number % 10).into()).replace_pending(),
-        )
-        .unwrap();
-    }
-    (0..2).for_each(|_| {
-        pool.add_task_with(
-            task(|| ()).named("snapshot without callback"),
-            with_key(99).replace_pending(),
-        )
-        .unwrap()
-    });
-    assert_eq!(
-        tick_until(&mut pool, 990),
-        Vec::from_iter((0..990).map(|number| (number, Err(Superseded))))
-    );
-    latch.open();
-    assert_eq!(shut_down_pool(&mut pool), list_completed(990..1000));
-    assert_eq!(
-        (pool.stats().superseded, find_log_lines("snapshot without callback").len()),
-        (991, 0)
-    );
-}
-
-#[test]
-fn only_the_directly_preceding_unstarted_snapshot_of_the_same_name_and_keys_is_replaced() {
-    let token = CancelToken::new();
-    let deadline = std::time::Instant::now() + HOUR;
-    let cases = [
-        (vec![("save", with_replacement()), ("save", with_replacement())], 1),
-        (vec![("save", with_replacement().cancel_on(&token)), ("save", with_replacement())], 1),
-        (vec![("save", with_replacement().delay(HOUR)), ("save", with_replacement())], 1),
-        (
-            vec![
-                ("save", with_replacement().key(8)),
-                ("save", with_key(8).key(7).replace_pending()),
-            ],
-            1,
-        ),
-        (vec![("save", with_key(7)), ("save", with_replacement())], 0),
-        (vec![("save", with_replacement()), ("save", with_key(7))], 0),
-        (vec![("save", with_replacement()), ("inventory", with_replacement())], 0),
-        (vec![("save", with_replacement()), ("save", with_replacement().key(8))], 0),
-        (vec![("save", with_replacement()), ("save", with_replacement().cancel_on(&token))], 0),
-        (vec![("save", with_replacement()), ("save", with_replacement().deadline(deadline))], 0),
-        (
-            vec![
-                ("save", with_replacement()),
-                ("trade", with_key(7).key(8)),
-                ("save", with_replacement()),
-            ],
-            0,
-        ),
-        (
-            vec![
-                ("save", with_replacement().key(8)),
-                ("delta", with_key(8)),
-                ("save", with_replacement().key(8)),
-            ],
-            0,
-        ),
-    ];
-    for (index, (tasks, superseded_count)) in cases.into_iter().enumerate() {
-        let mut pool = make_deterministic_pool();
-        let task_count = tasks.len() as u32;
-        for (number, (name, options)) in (0..).zip(tasks) {
-            let record = move |outcomes: &mut Outcomes, result| outcomes.push((number, result));
-            pool.add_task_with(task(|| ()).on_completed(record).named(name), options).unwrap();
-        }
-        let expected = (0..task_count)
-            .map(|n| (n, if n < superseded_count { Err(Superseded) } else { Ok(()) }));
-        assert_eq!(tick_once(&mut pool), Vec::from_iter(expected), "case {index}");
-    }
-}
-
-#[test]
-fn a_replacement_keeps_its_position_in_a_backlog() {
-    let mut pool = make_deterministic_pool();
-    pool.add_task_with(make_empty_task(0), with_replacement()).unwrap();
-    pool.add_task(make_empty_task(1)).unwrap();
-    pool.add_task_with(make_empty_task(2), with_replacement()).unwrap();
-    assert_eq!(tick_once(&mut pool), [(0, Err(Superseded)), (2, Ok(())), (1, Ok(()))]);
-}
-
 #[test]
 fn a_retry_needs_no_tick_holds_no_worker_and_is_not_overtaken() {
     let pool = make_pool(1);
@@ -118,7 +24,7 @@ fn a_retry_needs_no_tick_holds_no_worker_and_is_not_overtaken() {
         attempts.increment();
         (available.get() > 0).ok_or("down")
     });
-    let first = pool.spawn_with(write.named("save"), with_replacement()).unwrap();
+    let first = pool.spawn_with(write.named("save"), with_key(7).replace_pending()).unwrap();
     wait_until(|| attempt_count.get() >= 2);
     let second = pool.spawn_with(task(|| ()).named("save"), with_key(7)).unwrap();
     assert_eq!(pool.spawn(task(|| 7)).unwrap().wait(), Ok(7));

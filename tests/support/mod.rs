@@ -1,7 +1,7 @@
 //! Synchronisation helpers for tests, and tasks that record their outcomes.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, Once};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -141,6 +141,19 @@ impl Counter {
 
     pub fn make_drop_guard(&self) -> OnDrop<impl Fn() + Send + Sync + use<>> {
         OnDrop(self.make_incrementer())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Flag(Arc<AtomicBool>);
+
+impl Flag {
+    pub fn get(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+
+    pub fn set(&self, value: bool) {
+        self.0.store(value, SeqCst);
     }
 }
 
