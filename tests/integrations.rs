@@ -11,7 +11,7 @@ mod exporter {
 
     use metrics::{Key, KeyName, Metadata, NoopRecorder, Recorder, SharedString, Unit};
     use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-    use tickpool::{Config, ManualClock, Ticker, task};
+    use tickpool::{Config, ManualClock, RetryPolicy, Ticker, task, task_with_retry};
 
     use super::*;
 
@@ -133,6 +133,38 @@ mod exporter {
                 &exporter,
                 &format!(r#"tickpool_all_threads{{pool="late"}} {thread_count}"#),
             );
+        }
+    }
+
+    #[test]
+    fn a_failing_factory_and_rejected_and_superseded_tasks_have_their_own_series() {
+        let _guard = lock_process();
+        let exporter = install_exporter();
+        let is_available = Flag::default();
+        let database = is_available.clone();
+        let config = Config::default().init_create(0).thread_name("outage");
+        let mut pool = Pool::with_resource(config, move || database.get().ok_or("down")).unwrap();
+        let policy = RetryPolicy::exponential(millis(1), millis(1)).max_attempts(1);
+        for _ in 0..3 {
+            let save = task_with_retry(policy, |_| Err::<(), _>("constraint"));
+            pool.add_task_with(save, with_key(7).replace_pending()).unwrap();
+        }
+        wait_for_series(&exporter, r#"tickpool_failing_factories{pool="outage"} 1"#);
+        wait_until(|| {
+            tick_once(&mut pool);
+            pool.stats().superseded == 2
+        });
+        is_available.set(true);
+        wait_for_series(&exporter, r#"tickpool_failing_factories{pool="outage"} 0"#);
+        shut_down_pool(&mut pool);
+        let failure_count = pool.stats().factory_failures;
+        for expected in [
+            &format!(r#"tickpool_factory_failures_total{{pool="outage"}} {failure_count}"#),
+            r#"tickpool_failed_total{pool="outage",cause="rejected"} 1"#,
+            r#"tickpool_superseded_total{pool="outage"} 2"#,
+            r#"tickpool_completed_total{pool="outage"} 0"#,
+        ] {
+            wait_for_series(&exporter, expected);
         }
     }
 
