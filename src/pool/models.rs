@@ -6,63 +6,69 @@ use std::time::Duration;
 use loom::thread::{JoinHandle, yield_now};
 
 use super::Submitter;
-use super::components::Components;
 use super::presenter::Presenter;
 use crate::clock::{Clock, ManualClock, Time};
-use crate::completion::{Completion, ReadyHooks};
-use crate::cpu_limit::CpuAccount;
-use crate::scheduler::Runner;
-use crate::stats::Activity;
+use crate::completion::ReadyHooks;
+use crate::error::Refusal;
+use crate::lifecycle::{Event, ShutdownPolicy};
+use crate::registry::{Registry, apply_event};
+use crate::scheduler::Intake;
+use crate::stats::WorkerRecord;
 use crate::sync::{Parker, model, spawn};
+use crate::task::TaskBox;
 use crate::threads::{ThreadLists, WorkSource};
-use crate::worker::{ResourceFactory, WorkerEnvironment};
+use crate::worker::{ResourceFactory, WorkerContext, run_worker};
 use crate::{CancelToken, Config, Priority, Task, TaskGroup, TaskOptions, TaskState, Worker, task};
 
 /// A pool without a supervisor, whose state counts the tasks that have ended.
 struct ModelPool {
     submitter: Submitter<u32>,
     presenter: Presenter<u32, ()>,
-    environment: Arc<WorkerEnvironment<u32, ()>>,
-    completion: Arc<Completion<u32, ()>>,
+    registry: Arc<Registry<u32, ()>>,
     hooks: Arc<ReadyHooks>,
     workers: Vec<JoinHandle<()>>,
 }
 
 impl ModelPool {
     fn new(config: Config) -> Self {
-        let (factory, clock) =
-            (ResourceFactory::new(|| Ok::<_, !>(())), Clock::Manual(ManualClock::new()));
-        let Components { frontend, environment, completion, finished, hooks, .. } =
-            Components::new(config, factory, clock, 2);
+        let hooks = Arc::default();
+        let (registry, finished) =
+            Registry::new(config, Clock::Manual(ManualClock::new()), 2, &hooks);
         // With the supervisor due at once, no request for a later time adds interleavings.
-        environment.supervisor.unpark_by(Time::ZERO);
-        let supervisor = environment.supervisor.clone();
-        let presenter = Presenter::new(finished, completion.clone(), frontend.clone(), supervisor);
+        registry.supervisor.unpark_by(Time::ZERO);
         Self {
-            submitter: Submitter::new(frontend),
-            presenter,
-            environment,
-            completion,
+            submitter: Submitter::new(registry.clone()),
+            presenter: Presenter::new(finished, registry.clone()),
+            registry,
             hooks,
             workers: Vec::new(),
         }
     }
 
     fn start_worker(&mut self) {
-        let environment = self.environment.clone();
-        let handle = environment.workers.update_lists(ThreadLists::register_worker);
-        self.workers.push(spawn(move || assert!(environment.run_worker(&handle, || ()).is_ok())));
+        let registry = self.registry.clone();
+        let handle = registry.workers.update_lists(ThreadLists::register_worker);
+        // Loom does not see `boxcar` publish a record, so the record must exist before the thread.
+        registry.counters.get_record(handle.index());
+        self.workers.push(spawn(move || {
+            assert!(run_worker(&registry, &make_factory(), &handle, || ()).is_ok());
+        }));
+    }
+
+    fn begin_shutdown(&self) {
+        let policy = ShutdownPolicy::for_shutdown(&[], Time::ZERO, Time::NEVER);
+        self.registry.lifecycle.set_policy(policy);
+        apply_event(&self.registry, Event::Shutdown);
     }
 
     fn wait_for_parked_workers(&self) {
-        while self.environment.workers.update_lists(|lists| lists.free_count()) < self.workers.len()
-        {
+        while self.registry.workers.update_lists(|lists| lists.free_count()) < self.workers.len() {
             yield_now();
         }
     }
 
     fn stop_workers(&mut self) {
-        self.environment.workers.update_lists(|lists| lists.stop_workers_above(0));
+        self.registry.workers.update_lists(|lists| lists.stop_workers_above(0));
         self.workers.drain(..).for_each(|worker| worker.join().unwrap());
     }
 
@@ -74,14 +80,26 @@ impl ModelPool {
     }
 }
 
+fn make_factory() -> ResourceFactory<()> {
+    ResourceFactory::new(|| Ok::<_, !>(()))
+}
+
+fn run_claimed_task(
+    registry: &Registry<u32, ()>,
+    context: &mut WorkerContext<'_, u32, ()>,
+    task: TaskBox<u32, ()>,
+) {
+    let mut worker = make_factory().build_worker(registry).ok().expect("the factory cannot fail");
+    context.run_task(task, &mut worker, Intake::Fresh);
+}
+
 /// Runs one task on the current thread, as an awake worker would.
-fn run_one_task(environment: &WorkerEnvironment<u32, ()>) {
-    let activity = Activity::default();
-    let mut processor =
-        environment.make_processor(Runner::new(9, &activity, CpuAccount::new(None)));
-    let run = processor.poll_work().expect("a task is runnable");
-    processor.run_task(run, &mut environment.build_worker().ok().unwrap());
-    processor.count_waiting();
+fn run_one_task(registry: &Registry<u32, ()>) {
+    let record = WorkerRecord::default();
+    let mut context = WorkerContext::new(registry, &record);
+    let task = context.poll_work().expect("a task is runnable");
+    run_claimed_task(registry, &mut context, task);
+    context.count_waiting();
 }
 
 fn make_counted_task() -> impl Task<u32> {
@@ -121,7 +139,7 @@ fn urgent_add_racing_a_claim() {
         pool.submitter.add_task_with(make_signalling_task(&has_run), urgent.keys([1, 2])).unwrap();
         wait_for_signal(&has_run);
         pool.stop_workers();
-        assert_eq!((pool.completion.finished_count(), pool.present_results()), (3, 2));
+        assert_eq!((pool.registry.completion.finished_count(), pool.present_results()), (3, 2));
     });
 }
 
@@ -151,7 +169,7 @@ fn add_racing_retirement() {
         pool.start_worker();
         pool.submitter.add_task(make_counted_task()).unwrap();
         pool.stop_workers();
-        assert!(pool.present_results() == 1 || pool.environment.workers.is_worker_requested());
+        assert!(pool.present_results() == 1 || pool.registry.workers.is_worker_requested());
     });
 }
 
@@ -159,10 +177,10 @@ fn add_racing_retirement() {
 fn add_racing_shutdown() {
     model(3, || {
         let pool = ModelPool::new(Config::default());
-        let (submitter, admission) = (pool.submitter.clone(), &pool.submitter.frontend().admission);
+        let submitter = pool.submitter.clone();
         let producer = spawn(move || submitter.add_task(make_counted_task()).is_ok());
-        admission.stop();
-        let pending_count = admission.pending_count();
+        pool.begin_shutdown();
+        let pending_count = pool.registry.admission.pending_count();
         assert_eq!(pending_count, u64::from(producer.join().unwrap()));
     });
 }
@@ -181,12 +199,12 @@ fn two_producers_racing_for_the_last_capacity() {
 fn finish_racing_tick() {
     model(3, || {
         let (mut pool, is_ready) = (ModelPool::new(Config::default()), Arc::<Parker>::default());
-        let (signal, environment) = (is_ready.clone(), pool.environment.clone());
+        let (signal, registry) = (is_ready.clone(), pool.registry.clone());
         pool.hooks.push(Box::new(move || signal.unpark()));
-        pool.completion.signal().add_listener();
+        pool.registry.completion.signal().add_listener();
         (0..2).for_each(|_| pool.submitter.add_task(make_counted_task()).unwrap());
-        run_one_task(&environment);
-        let (worker, mut ended_count) = (spawn(move || run_one_task(&environment)), 0);
+        run_one_task(&registry);
+        let (worker, mut ended_count) = (spawn(move || run_one_task(&registry)), 0);
         while ended_count < 2 {
             wait_for_signal(&is_ready);
             ended_count += pool.present_results();
@@ -212,13 +230,13 @@ fn key_release_racing_a_waiter() {
     model(3, || {
         let mut pool = ModelPool::new(Config::default());
         pool.submitter.add_task_with(KeyHolder, TaskOptions::new().key(1)).unwrap();
-        run_one_task(&pool.environment);
+        run_one_task(&pool.registry);
         pool.submitter.add_task_with(make_counted_task(), TaskOptions::new().key(1)).unwrap();
-        let environment = pool.environment.clone();
-        environment.workers.renew_request(|| false);
-        let examiner = spawn(move || environment.scheduler.drain_inbox(u64::MAX));
+        let registry = pool.registry.clone();
+        registry.workers.renew_request(|| false);
+        let examiner = spawn(move || registry.scheduler.drain_inbox(u64::MAX));
         pool.present_results();
-        assert!(examiner.join().unwrap() == 1 || pool.environment.workers.is_worker_requested());
+        assert!(examiner.join().unwrap() == 1 || pool.registry.workers.is_worker_requested());
     });
 }
 
@@ -227,13 +245,30 @@ fn waiting_for_capacity_racing_tick() {
     model(3, || {
         let mut pool = ModelPool::new(Config::default().max_pending(1));
         pool.submitter.add_task(make_counted_task()).unwrap();
-        run_one_task(&pool.environment);
+        run_one_task(&pool.registry);
         let (submitter, options) = (pool.submitter.clone(), TaskOptions::new());
         let producer = spawn(move || {
             submitter.add_task_within(make_counted_task(), options, Duration::MAX).is_ok()
         });
         pool.present_results();
         assert!(producer.join().unwrap());
+    });
+}
+
+/// No task ends, so only the change of phase can wake the producer.
+#[test]
+fn waiting_for_capacity_racing_shutdown() {
+    model(3, || {
+        let pool = ModelPool::new(Config::default().max_pending(1));
+        pool.submitter.add_task(make_counted_task()).unwrap();
+        let submitter = pool.submitter.clone();
+        let producer = spawn(move || {
+            let result =
+                submitter.add_task_within(make_counted_task(), TaskOptions::new(), Duration::MAX);
+            result.map_err(|error| error.reason())
+        });
+        pool.begin_shutdown();
+        assert_eq!(producer.join().unwrap(), Err(Refusal::ShutDown));
     });
 }
 
@@ -245,9 +280,9 @@ fn cancel_racing_examination() {
         let options = TaskOptions::new().delay(Duration::from_secs(1)).cancel_on(&token);
         pool.submitter.add_task_with(make_counted_task(), options).unwrap();
         let canceller = spawn(move || token.cancel());
-        pool.environment.scheduler.drain_inbox(u64::MAX);
+        pool.registry.scheduler.drain_inbox(u64::MAX);
         canceller.join().unwrap();
-        pool.environment.scheduler.drain_inbox(u64::MAX);
+        pool.registry.scheduler.drain_inbox(u64::MAX);
         assert_eq!(pool.present_results(), 1);
     });
 }
@@ -259,14 +294,13 @@ fn group_permit_racing_between_pools() {
         let (options, has_run) =
             (TaskOptions::new().group(&TaskGroup::with_max_running(1)), Arc::default());
         first.submitter.add_task_with(make_counted_task(), options.clone()).unwrap();
-        let (environment, activity) = (&first.environment, Activity::default());
-        let mut processor =
-            environment.make_processor(Runner::new(0, &activity, CpuAccount::new(None)));
-        let run = processor.poll_work().unwrap();
+        let record = WorkerRecord::default();
+        let mut context = WorkerContext::new(&first.registry, &record);
+        let task = context.poll_work().unwrap();
         second.submitter.add_task_with(make_signalling_task(&has_run), options).unwrap();
         second.start_worker();
-        processor.run_task(run, &mut environment.build_worker().ok().unwrap());
-        processor.release_work();
+        run_claimed_task(&first.registry, &mut context, task);
+        context.release_work();
         wait_for_signal(&has_run);
         second.stop_workers();
     });
