@@ -42,3 +42,20 @@ fn sampler_racing_a_release() {
         assert!(!permits.try_acquire(&Lease::default(), Permit::Regular));
     });
 }
+
+/// The count is never too low, so releasing a recounted lease cannot free another worker's permit.
+#[test]
+fn recount_racing_an_acquisition() {
+    model(4, || {
+        let permits = make_one_permit();
+        assert!(permits.try_acquire(&Lease::default(), Permit::Regular));
+        let lease = Arc::new(Lease::default());
+        permits.start_uncounted(&lease);
+        let shared_permits = permits.clone();
+        let shared_lease = lease.clone();
+        let sampler = spawn(move || shared_permits.recount(&shared_lease));
+        permits.release(&lease);
+        assert!(!permits.try_acquire(&lease, Permit::Regular));
+        sampler.join().unwrap();
+    });
+}
