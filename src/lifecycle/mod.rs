@@ -10,6 +10,8 @@
 //! A new step of shutdown is a new `Phase` and `Event` in `phase`, and a line in `sequence`.
 
 mod drain;
+#[cfg(all(test, tickpool_loom))]
+mod models;
 mod participant;
 mod phase;
 mod policy;

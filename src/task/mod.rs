@@ -14,6 +14,8 @@ mod handle;
 mod handle_waits;
 mod job;
 mod listener;
+#[cfg(all(test, tickpool_loom))]
+mod models;
 mod options;
 mod queued;
 mod retry;
