@@ -19,13 +19,14 @@ pub struct Connection<C = Database> {
 }
 
 impl<C> Connection<C> {
-    /// Connects, and passes the client to `initialize`.
+    /// Connects, and passes the client to `initialize`. `timeout` covers both steps.
     pub fn open(
         config: &Config,
+        timeout: Duration,
         initialize: impl AsyncFnOnce(Client) -> Result<C, Error>,
     ) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let client = block_with_timeout(&runtime, async {
+        let client = block_with_timeout(&runtime, timeout, async {
             let (client, driver) = config.connect(NoTls).await?;
             // It performs the socket's I/O. If it fails, so does the client's next call.
             tokio::spawn(driver);
@@ -43,7 +44,7 @@ pub fn run_attempt<T>(
     call: impl AsyncFnOnce(&mut Database) -> Result<T, Error>,
 ) -> Result<T> {
     let Connection { client, runtime } = worker.resource();
-    let result = block_with_timeout(runtime, call(client));
+    let result = block_with_timeout(runtime, CALL_TIMEOUT, call(client));
     if let Err(error) = &result {
         log::debug!("an attempt failed: {error:#}");
         if is_invalid_data(error) {
@@ -58,11 +59,12 @@ pub fn run_attempt<T>(
 
 fn block_with_timeout<T>(
     runtime: &Runtime,
+    timeout: Duration,
     call: impl Future<Output = Result<T, Error>>,
 ) -> Result<T> {
     // A tokio timer can be created only inside its runtime.
-    let result = runtime.block_on(async { tokio::time::timeout(CALL_TIMEOUT, call).await });
-    Ok(result.with_context(|| format!("PostgreSQL did not respond within {CALL_TIMEOUT:?}"))??)
+    let result = runtime.block_on(async { tokio::time::timeout(timeout, call).await });
+    Ok(result.with_context(|| format!("PostgreSQL did not respond within {timeout:?}"))??)
 }
 
 /// SQLSTATE class 22 is a data exception, and class 23 a constraint violation.

@@ -29,6 +29,8 @@ use zone::World;
 
 const ZONE_COUNT: usize = 3;
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+/// Longer than `CALL_TIMEOUT`, because the schema's creation is not retried.
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(30);
 const URL_FORMAT: &str = "postgres://USER:PASSWORD@HOST/DATABASE";
 
 /// Three zones with simulated players, on PostgreSQL. Ctrl-C or SIGTERM saves them and stops it.
@@ -78,7 +80,10 @@ fn main() -> Result<()> {
     let unwritten = storage.take_unwritten();
     spill_file::store_writes(&options.spill_file, &unwritten)?;
 
-    print_summary(&db.stats_by_name(), start.elapsed());
+    println!("\n{}\n", TaskStats::format_table(&db.stats_by_name()));
+    let write_count = storage.get_committed_write_count();
+    let write_rate = write_count as f64 / start.elapsed().as_secs_f64();
+    println!("Committed {write_count} writes, {write_rate:.0} writes a second.");
     zones_result?;
     ensure!(report.still_running.is_empty(), "writes may be lost: {report:?}");
     ensure!(
@@ -98,13 +103,13 @@ fn start_pool(options: &Options) -> Result<ThreadPool<(), Connection>> {
     let config: tokio_postgres::Config = url
         .parse()
         .with_context(|| format!("the connection URL is invalid: expected {URL_FORMAT}"))?;
-    Connection::open(&config, async |client| {
+    Connection::open(&config, SCHEMA_TIMEOUT, async |client| {
         database::create_schema(&client, options.players).await
     })
     .context("cannot open the database of the connection URL")?;
     let connect = move || {
         // The pool logs this error with `Display`, which would omit its causes.
-        Connection::open(&config, Database::prepare_statements)
+        Connection::open(&config, CALL_TIMEOUT, Database::prepare_statements)
             .map_err(|error| format!("{error:#}"))
     };
     Ok(ThreadPool::with_resource(Config::default().thread_name("db"), connect)?)
@@ -149,12 +154,4 @@ fn run_zones(
         }
         Ok(())
     })
-}
-
-fn print_summary(rows: &[TaskStats], elapsed: Duration) {
-    println!("\n{}\n", TaskStats::format_table(rows));
-    if let Some(saves) = rows.iter().find(|row| row.name == storage::WRITER_NAME) {
-        let write_rate = saves.write_count as f64 / elapsed.as_secs_f64();
-        println!("{write_rate:.0} writes a second, in {} batches", saves.run_count);
-    }
 }

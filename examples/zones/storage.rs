@@ -1,5 +1,7 @@
 //! The zones' access to the database pool. All zones share it, and so share one key order.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +13,6 @@ use tickpool::{
 use crate::connection::{Connection, run_attempt};
 use crate::writes::{Character, Write, get_key};
 
-pub const WRITER_NAME: &str = "save";
 const RETRY_POLICY: RetryPolicy =
     RetryPolicy::exponential(Duration::from_millis(10), Duration::from_millis(500));
 
@@ -20,14 +21,20 @@ pub struct Storage {
     /// The pool's state is `()`. Results reach a zone through handles, so nothing ticks the pool.
     db: Submitter<(), Connection>,
     writer: BatchWriter<Write, anyhow::Error>,
+    /// `TaskStats::write_count` differs from this, because it includes failed attempts.
+    committed_write_count: Arc<AtomicU64>,
 }
 
 impl Storage {
     pub fn new(db: &ThreadPool<(), Connection>, max_batch_size: usize) -> Self {
-        let writer = db.batch_writer(RETRY_POLICY, max_batch_size, |worker, writes: &[Write]| {
-            run_attempt(worker, async |database| database.apply_writes(writes).await)
+        let committed_write_count = Arc::new(AtomicU64::new(0));
+        let counter = committed_write_count.clone();
+        let writer = db.batch_writer(RETRY_POLICY, max_batch_size, move |worker, writes| {
+            run_attempt(worker, async |database| database.apply_writes(writes).await)?;
+            counter.fetch_add(writes.len() as u64, Relaxed);
+            Ok(())
         });
-        Self { db: db.submitter(), writer: writer.named(WRITER_NAME) }
+        Self { db: db.submitter(), writer: writer.named("save"), committed_write_count }
     }
 
     /// The key makes this read see every earlier write of `player`, from any zone.
@@ -64,6 +71,10 @@ impl Storage {
             }
         }
         Ok(())
+    }
+
+    pub fn get_committed_write_count(&self) -> u64 {
+        self.committed_write_count.load(Relaxed)
     }
 
     pub fn take_unwritten(&self) -> Vec<Write> {
