@@ -76,7 +76,7 @@ fn main() -> Result<()> {
     // call time out and return its writes.
     let timeout = Duration::from_secs(options.shutdown_timeout);
     let report =
-        db.shutdown(&mut (), ShutdownTimeout::with_grace_period(timeout, 2 * CALL_TIMEOUT));
+        db.shutdown(&mut (), ShutdownTimeout::with_grace_period(timeout, 5 * CALL_TIMEOUT));
     let unwritten = storage.take_unwritten();
     spill_file::store_writes(&options.spill_file, &unwritten)?;
 
