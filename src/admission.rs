@@ -133,7 +133,7 @@ impl Admission {
     pub(crate) fn end_tasks(&self, task_count: u64) {
         self.ended_count.fetch_add(task_count, SeqCst);
         self.waiters.notify_all();
-        if self.lifecycle.get_policy().is_some() && !self.lifecycle.get_phase().presents_results() {
+        if self.lifecycle.is_dropped() {
             self.supervisor.unpark();
         }
     }

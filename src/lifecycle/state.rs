@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::phase::{Event, Phase};
 use super::policy::ShutdownPolicy;
-use crate::sync::{AtomicU64, CachePadded, Relaxed, SeqCst, store_load_barrier};
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Relaxed, SeqCst, store_load_barrier};
 
 const PHASE_BITS: u32 = 3;
 
@@ -15,6 +15,8 @@ pub(crate) struct Lifecycle {
     state: CachePadded<AtomicU64>,
     /// Set before the phase first changes.
     policy: OnceLock<ShutdownPolicy>,
+    /// `OnceLock` is only `Acquire`, which is too weak for a write-then-read pairing.
+    has_policy: AtomicBool,
 }
 
 #[inline(always)]
@@ -45,6 +47,13 @@ impl Lifecycle {
     /// Only the first call has an effect.
     pub(crate) fn set_policy(&self, policy: ShutdownPolicy) {
         self.policy.get_or_init(|| policy);
+        self.has_policy.store(true, SeqCst);
+    }
+
+    /// While the pool is open, it does not read the cache line that producers write.
+    #[inline]
+    pub(crate) fn is_dropped(&self) -> bool {
+        self.has_policy.load(SeqCst) && !self.get_phase().presents_results()
     }
 
     /// Counts one more accepted task, if `check` allows it for the phase and the count so far.

@@ -202,7 +202,7 @@ pub enum TaskError {
         message: String,
     },
     /// The pool's shutdown deadline came before the task could start, or shutdown failed an earlier
-    /// task of its key between two attempts.
+    /// task of its key that is a write or had been attempted.
     #[error("the pool shut down before the task was done")]
     ShutDown,
     /// Its [`CancelToken`](crate::CancelToken) was cancelled before it started.
