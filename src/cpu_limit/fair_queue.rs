@@ -77,7 +77,7 @@ impl FlowId {
 #[derive(Clone, Copy, Default)]
 struct Flow {
     virtual_time: u64,
-    /// When it began to wait or last started a task, whichever is later.
+    /// When it last started a task.
     served_at: Time,
     /// While tasks wait: since when, and the index of the set that lists the flow.
     waiting: Option<(Time, usize)>,
@@ -204,7 +204,6 @@ impl FairQueue {
     /// Notes that `flow` has its first waiting task.
     pub(crate) fn add_flow(&mut self, flow: FlowId, now: Time) {
         self.activate_flow(flow);
-        self.get_flow_mut(flow).served_at = now;
         self.list_flow(flow, now);
     }
 

@@ -6,7 +6,7 @@ use super::phase::{Event, Phase};
 use super::policy::ShutdownPolicy;
 use crate::sync::{AtomicBool, AtomicU64, CachePadded, Relaxed, SeqCst, store_load_barrier};
 
-const PHASE_BITS: u32 = 3;
+const PHASE_BITS: u32 = Phase::ALL.len().next_power_of_two().ilog2();
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {

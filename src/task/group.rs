@@ -88,6 +88,11 @@ impl TaskGroup {
             notices.push((other, Notice::GateOpened(self.gate_id())));
         }
     }
+
+    /// For a pool in which no task waits for a permit any more.
+    pub(crate) fn remove_contender(&self, pool: &Arc<dyn Listener>) {
+        self.0.permits.lock().remove_contender(pool);
+    }
 }
 
 impl fmt::Debug for TaskGroup {

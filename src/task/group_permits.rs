@@ -74,6 +74,12 @@ impl GroupPermits {
         notified
     }
 
+    /// Ends the turns of a pool whose waiting tasks have all failed, so that nothing is reserved for it.
+    pub(super) fn remove_contender(&mut self, pool: &Arc<dyn Listener>) {
+        self.contenders.retain(|other| !is_same_pool(&other.pool, pool));
+        self.reservation.take_if(|(owner, _)| is_same_pool(owner, pool));
+    }
+
     fn start_next_turn(&mut self) {
         let now = Time::now();
         if self.reservation.as_ref().is_none_or(|&(_, end)| end < now)

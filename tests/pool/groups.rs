@@ -170,3 +170,26 @@ fn a_pool_that_is_busy_with_long_tasks_still_gets_a_permit() {
     assert_eq!(handle.wait_timeout(TIMEOUT), Some(Ok(7)));
     tickpool::shutdown_all(&mut Outcomes::new(), millis(0), &mut [&mut first, &mut second]);
 }
+
+#[test]
+fn no_permit_is_reserved_for_a_pool_whose_waiting_task_was_cancelled() {
+    let running_pool = make_pool(1);
+    let mut cancelling_pool = make_deterministic_pool();
+    let mut next_pool = make_deterministic_pool();
+    let group = TaskGroup::with_max_running(1);
+    let latch = Latch::default();
+    let running = running_pool.spawn_with(task(latch.make_waiter()), with_group(&group)).unwrap();
+    latch.wait_for_arrivals(1);
+    let token = CancelToken::new();
+    cancelling_pool
+        .add_task_with(make_empty_task(0), with_group(&group).cancel_on(&token))
+        .unwrap();
+    assert_eq!(cancelling_pool.run_tasks(), 0);
+    token.cancel();
+    assert_eq!(tick_once(&mut cancelling_pool).len(), 1);
+    latch.open();
+    running.wait().unwrap();
+
+    next_pool.add_task_with(make_empty_task(1), with_group(&group)).unwrap();
+    assert_eq!(tick_once(&mut next_pool), list_completed([1]));
+}

@@ -158,14 +158,14 @@ fn a_running_batch_that_fails_late_precedes_the_later_writes() {
 }
 
 #[test]
-fn a_late_failure_is_withheld_if_a_later_write_of_its_key_was_taken() {
+fn a_late_failure_is_not_returned_if_a_later_write_of_its_key_was_taken() {
     find_log_lines("");
-    let (pool, database, writer, latch) = shut_down_during_batch("withheld write");
+    let (pool, database, writer, latch) = shut_down_during_batch("late write");
     assert_eq!(writer.take_unwritten(), [2]);
     database.set_down(true);
     latch.open();
     wait_until(|| pool.stats().pending_tasks == 0);
     assert_eq!(writer.take_unwritten(), [1]);
-    let line = wait_for_log_line(r#"ERROR writer "withheld write" did not store a write"#);
+    let line = wait_for_log_line(r#"ERROR writer "late write" did not store a write"#);
     assert!(line.contains("later writes of its keys [1] had been taken"), "{line}");
 }

@@ -235,6 +235,11 @@ impl<S, W> State<S, W> {
             let keys = KeyList::from(task.keys());
             task.as_write().expect("it is a write").keep_unwritten(sequence_number, &keys);
         }
+        if let Some(group) = task.limited_group()
+            && !self.waiting.has_gate(group.gate_id())
+        {
+            group.remove_contender(&self.listener);
+        }
         self.release_keys(&mut task);
         self.push_outcome(Outcome::with_error(task, error));
     }
