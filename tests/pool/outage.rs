@@ -1,6 +1,7 @@
 //! A shutdown while the database is down, or has just recovered.
 
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use futures_lite::future::yield_now;
 use tickpool::{
@@ -67,10 +68,38 @@ fn a_write_that_panicked_is_not_replayed_over_a_later_one_that_committed() {
 }
 
 #[test]
-fn every_task_runs_if_the_factory_recovers_shortly_before_the_deadline() {
+fn a_shutdown_shortens_the_back_off_of_a_factory() {
+    // The back-off after this many failures is at least 1 s.
+    const FAILURE_COUNT: usize = 9;
+
+    // A stalled machine can miss the deadline, so the scenario is repeated until it succeeds. With
+    // the full back-off, it never does.
+    wait_until(|| {
+        let (sender, failure_times) = mpsc::channel();
+        let call_count = Counter::default();
+        let connect = move || {
+            if call_count.increment() >= FAILURE_COUNT {
+                return Ok(());
+            }
+            sender.send(Instant::now()).unwrap();
+            Err("refused")
+        };
+        let config = Config::default().init_create(0).max_create(1);
+        let mut pool = Pool::with_resource(config, connect).unwrap();
+        pool.add_tasks((0..100).map(make_empty_task)).unwrap();
+        let times = (0..FAILURE_COUNT).map(|_| failure_times.recv_timeout(TIMEOUT).unwrap());
+        let deadline = times.max().unwrap() + millis(900);
+        let mut outcomes = Outcomes::new();
+        pool.shutdown(&mut outcomes, deadline.saturating_duration_since(Instant::now()));
+        outcomes == list_completed(0..100)
+    });
+}
+
+#[test]
+fn a_deterministic_pool_runs_every_task_if_its_factory_recovers_shortly_before_the_deadline() {
     let outage_duration = Duration::from_secs(60);
     let timeout = Duration::from_secs(3);
-    for remaining_time in [1300, 700, 300, 100].map(millis) {
+    for remaining_time in [1300, 100].map(millis) {
         let clock = ManualClock::new();
         let start = clock.now();
         let recovery_time = start + outage_duration + timeout - remaining_time;

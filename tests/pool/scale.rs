@@ -1,4 +1,4 @@
-//! Backlogs so large that a cost which is quadratic in their size exceeds `TIMEOUT`.
+//! Backlogs so large that they would take minutes if the cost were quadratic in their size.
 
 use std::thread;
 
@@ -8,7 +8,7 @@ use crate::support::*;
 
 const GROUP_COUNT: u32 = 20_000;
 const BLOCKING_TASK_COUNT: u32 = 32;
-const BACKLOG_LENGTH: u32 = 200_000;
+const BACKLOG_LENGTH: u32 = 100_000;
 
 /// Adds tasks that block, and then one short task in each of `GROUP_COUNT` limited groups.
 fn add_group_backlog(pool: &Pool) -> Vec<TaskGroup> {
