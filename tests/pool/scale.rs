@@ -28,7 +28,12 @@ fn the_tasks_of_20_000_limited_groups_all_complete() {
     let mut pool = Pool::new(Config::default()).unwrap();
     let groups = add_group_backlog(&pool);
     let task_count = GROUP_COUNT + BLOCKING_TASK_COUNT;
-    let outcomes = tick_until(&mut pool, task_count as usize);
+    let mut outcomes = Outcomes::new();
+    // `TIMEOUT` applies to each part, because the whole takes seconds of CPU time.
+    while outcomes.len() < task_count as usize {
+        let part_length = (task_count as usize - outcomes.len()).min(5000);
+        outcomes.extend(tick_until(&mut pool, part_length));
+    }
     assert_eq!(sort_outcomes(outcomes), list_completed(0..task_count));
     assert!(groups.iter().all(|group| group.pending_count() == 0));
 }
