@@ -10,13 +10,20 @@ use crate::scheduler::{Intake, RunState};
 use crate::task::{TaskBox, ThreadBound, Worker};
 use crate::unwind;
 
+/// A task that has been claimed and has not run yet.
+struct ClaimedTask<S: 'static, W: 'static> {
+    /// That of a simulated worker.
+    worker_index: usize,
+    task: TaskBox<S, W>,
+    run: RunState<S, W>,
+}
+
 pub(crate) struct InlineWorker<S: 'static, W: 'static> {
     registry: Arc<Registry<S, W>>,
     factory: Arc<ResourceFactory<W>>,
     /// A pool that moves to another thread builds a new resource there.
     worker: Option<ThreadBound<Worker<W>>>,
-    /// Tasks that have been claimed and have not run yet, each with its simulated worker's index.
-    claimed: Vec<(usize, TaskBox<S, W>, RunState<S, W>)>,
+    claimed: Vec<ClaimedTask<S, W>>,
     /// With a seed, up to `max_create` tasks are claimed, and a random one runs next.
     random: Option<fastrand::Rng>,
     is_held: bool,
@@ -105,18 +112,19 @@ impl<S, W> InlineWorker<S, W> {
         let worker_count =
             self.random.as_ref().map_or(1, |_| registry.settings.get_config().max_create);
         for index in 0..worker_count {
-            if self.claimed.iter().all(|&(other, ..)| other != index) {
+            if self.claimed.iter().all(|other| other.worker_index != index) {
                 let mut context = make_context(index);
                 let Some(task) = context.claim_task(Intake::Closed) else { break };
-                self.claimed.push((index, task, context.swap_run(RunState::default())));
+                let run = context.swap_run(RunState::default());
+                self.claimed.push(ClaimedTask { worker_index: index, task, run });
             }
         }
         if self.claimed.is_empty() {
             return false;
         }
         let position = self.random.as_mut().map_or(0, |random| random.usize(..self.claimed.len()));
-        let (index, task, run) = self.claimed.remove(position);
-        let mut context = make_context(index);
+        let ClaimedTask { worker_index, task, run } = self.claimed.remove(position);
+        let mut context = make_context(worker_index);
         context.swap_run(run);
         context.run_task(task, worker, Intake::Closed);
         context.release_work();
