@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tickpool::{CancelToken, ShutdownReport, TaskError};
+use tickpool::{
+    CancelToken, ShutdownReport, ShutdownTimeout, TaskError, WriteError, write_with_retry,
+};
 
 use crate::database::*;
 use crate::support::*;
@@ -168,4 +170,38 @@ fn a_late_failure_is_not_returned_if_a_later_write_of_its_key_was_taken() {
     assert_eq!(writer.take_unwritten(), [1]);
     let line = wait_for_log_line(r#"ERROR writer "late write" did not store a write"#);
     assert!(line.contains("later writes of its keys [1] had been taken"), "{line}");
+}
+
+#[test]
+fn a_snapshot_is_not_replaced_across_a_write_that_the_shutdown_failed() {
+    let mut pool = make_pool(2);
+    let writer = Database::default().make_writer(&pool, 8);
+    let latch = Latch::default();
+    let add_snapshot = |number: u32| {
+        let latch = latch.clone();
+        let save = write_with_retry(POLICY, number, move |_, _| {
+            latch.wait();
+            Err::<(), _>(DatabaseError::ConnectionRefused)
+        });
+        let save = save.on_completed(move |outcomes: &mut Outcomes, result| {
+            let WriteError::Aborted { cause, .. } = result.unwrap_err().error else {
+                panic!("snapshot {number} was rejected");
+            };
+            outcomes.push((number, Err(cause)));
+        });
+        pool.add_task_with(save, with_key(1).replace_pending()).unwrap();
+    };
+    add_snapshot(0);
+    latch.wait_for_arrivals(1);
+    let commit = writer.spawn_write(1, with_key(1)).unwrap();
+    add_snapshot(2);
+    let opener = std::thread::spawn(move || {
+        assert_eq!(wait_for_result(commit), Err(TaskError::ShutDown));
+        latch.open();
+    });
+    let mut outcomes = Outcomes::new();
+    pool.shutdown(&mut outcomes, ShutdownTimeout::with_grace_period(Duration::ZERO, TIMEOUT));
+    opener.join().unwrap();
+    assert_eq!(outcomes, [0, 2].map(|number| (number, Err(TaskError::ShutDown))));
+    assert_eq!(writer.take_unwritten(), [1]);
 }
