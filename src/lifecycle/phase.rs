@@ -76,6 +76,13 @@ impl Phase {
         matches!(self, Self::Open | Self::Closing | Self::Dropped)
     }
 
+    /// Whether `replace_pending` applies. After the deadline, two snapshots may be adjacent only because
+    /// a write between them has failed.
+    #[inline]
+    pub(crate) fn replaces_snapshots(self) -> bool {
+        self.starts_tasks()
+    }
+
     /// Whether a task that is not running fails. One that `ends_on_worker` fails sooner, because a
     /// running task may be waiting for its handle.
     pub(crate) fn fails_waiting_task(self, ends_on_worker: bool) -> bool {

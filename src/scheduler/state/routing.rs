@@ -150,7 +150,8 @@ impl<S, W> State<S, W> {
 
     #[cold]
     fn wait_for_keys(&mut self, mut task: TaskBox<S, W>) {
-        match self.waiting.find_replaceable(&mut task, &self.counters.kinds) {
+        let replaceable = self.waiting.find_replaceable(&mut task, &self.counters.kinds);
+        match replaceable.filter(|_| self.phase.replaces_snapshots()) {
             None => {
                 self.waiting.insert_task(task.move_to_heap(), Wait::Keys, Position::At(End::Back))
             }
@@ -177,6 +178,7 @@ impl<S, W> State<S, W> {
     /// Moves on a task that holds all of its keys, and is in no queue.
     pub(super) fn advance_holder(&mut self, mut task: TaskBox<S, W>) {
         if task.flags.contains(TaskFlags::IS_RETRYING | TaskFlags::REPLACES_PENDING)
+            && self.phase.replaces_snapshots()
             && self.waiting.pass_to_replacement(&mut task, &self.counters.kinds)
         {
             return self.fail_task(task, TaskError::Superseded);
