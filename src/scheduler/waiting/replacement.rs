@@ -85,7 +85,7 @@ impl<S, W> WaitingTasks<S, W> {
         let new_wait = match wait {
             Wait::Timer => Some(Wait::Timer),
             Wait::Gate(GateKind::Group) | Wait::Cpu if !has_same_group => Some(Wait::Worker),
-            _ => None,
+            Wait::Keys | Wait::Unblocked | Wait::Worker | Wait::Gate(_) | Wait::Cpu => None,
         };
         if new_wait.is_some() {
             self.unlink_node(id);
