@@ -6,7 +6,9 @@ struct ExitGuard(Cell<Option<Box<dyn FnOnce()>>>);
 
 impl Drop for ExitGuard {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|callback| callback());
+        if let Some(callback) = self.0.take() {
+            callback();
+        }
     }
 }
 

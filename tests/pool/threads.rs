@@ -211,6 +211,7 @@ fn the_old_workers_stay_if_the_system_refuses_the_new_stack_size() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Windows starts no thread while a thread-local destructor runs")]
 fn a_worker_that_is_slow_to_exit_delays_nothing() {
     thread_local!(static CONNECTION: std::cell::OnceCell<Box<dyn Send>> = const { std::cell::OnceCell::new() });
     let pool = Pool::new(Config::default().init_create(0).timeout(Duration::ZERO)).unwrap();
