@@ -6,6 +6,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 const SHARD_BITS: u32 = 6;
+/// Enough to tell the shards' sizes apart, and few enough for the square to fit.
+const HASH_BITS: u32 = 16;
 pub(super) const SHARD_COUNT: usize = 1 << SHARD_BITS;
 /// A shard keeps the capacity for this many entries, so a frame's keys cause no allocation.
 const KEPT_CAPACITY: usize = 112;
@@ -18,10 +20,13 @@ impl<V> Default for ShardedMap<V> {
     }
 }
 
-/// Fibonacci hashing, which is independent of the hash within a shard.
+/// Fibonacci hashing, which is independent of the hash within a shard. The curve `(2x + x²) / 3` makes
+/// the first shard twice as large as the last. Equal shards would all grow at the same moment.
 #[inline]
 fn get_shard_index(key: u64) -> usize {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS)) as usize
+    let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - HASH_BITS);
+    let curved = hash * ((2 << HASH_BITS) + hash) / 3;
+    (curved >> (2 * HASH_BITS - SHARD_BITS)) as usize
 }
 
 impl<V> ShardedMap<V> {
