@@ -191,7 +191,10 @@ fn waiting_tasks_are_counted_by_cause_and_the_longest_key_queues_are_listed() {
     other_pool.add_task_with(task(latch.make_waiter()), TaskOptions::new().group(&group)).unwrap();
     latch.wait_for_arrivals(1);
     pool.add_task_with(make_empty_task(0), TaskOptions::new().group(&group)).unwrap();
+    // Under the CPU limit, kinds start in any order, so each task reaches its state before the next.
+    wait_until(|| pool.stats().waiting.group == 1);
     pool.add_task(task(latch.make_waiter())).unwrap();
+    latch.wait_for_arrivals(2);
     for key in [1, 2, 2, 2, 3, 3, 2] {
         pool.add_task_with(task(|| ()).named("save"), with_key(key).delay(HOUR)).unwrap();
     }
