@@ -119,22 +119,12 @@ impl<S, W> State<S, W> {
             return;
         }
         let write = self.waiting.get_task(id);
-        let is_delayed =
-            write.flags.contains(TaskFlags::IS_DELAYED) && write.runnable_at > self.now();
-        if is_delayed
-            || write.check_cancellation(self.now()).is_some()
-            || !self.phase.is_open() && self.has_failed_key(write.keys())
+        if self.needs_only_keys(write)
+            && self.waiting.can_share_keys(id, |key| batch.key_set.contains(&key))
+            && self.try_acquire_group(write) == GateState::Open
         {
-            return;
-        }
-        let group = write.limited_group().cloned();
-        if self.try_acquire_group(write) != GateState::Open {
-            return;
-        }
-        if self.waiting.try_share_keys(id, |key| batch.key_set.contains(&key)) {
+            self.waiting.share_keys(id);
             batch.add_write(self.waiting.remove_task(id));
-        } else if let Some(group) = group {
-            self.release_group(&group);
         }
     }
 

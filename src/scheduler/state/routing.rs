@@ -190,6 +190,15 @@ impl<S, W> State<S, W> {
         }
     }
 
+    /// Whether `advance_holder` would neither delay nor fail `task` if it held its keys now.
+    pub(super) fn needs_only_keys(&self, task: &TaskBox<S, W>) -> bool {
+        let is_delayed =
+            task.flags.contains(TaskFlags::IS_DELAYED) && task.runnable_at > self.now();
+        !is_delayed
+            && task.check_cancellation(self.now()).is_none()
+            && !self.has_failed_key(task.keys())
+    }
+
     /// Takes a task that has run, and is to run again.
     pub(super) fn reschedule_task(&mut self, mut task: TaskBox<S, W>) {
         if task.flags.contains(TaskFlags::HOLDS_KEYS) {

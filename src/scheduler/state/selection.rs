@@ -298,7 +298,7 @@ impl<S, W> State<S, W> {
         }
     }
 
-    pub(super) fn release_group(&mut self, group: &TaskGroup) {
+    fn release_group(&mut self, group: &TaskGroup) {
         group.release_permit(&self.listener, &mut self.effects.notices);
         self.waiting.open_gate(group.gate_id());
         self.is_changed = true;

@@ -122,26 +122,27 @@ impl KeyQueues {
         self.unblocked.push(nodes, id, End::Back);
     }
 
-    /// Gives a waiting task all the keys that it lacks, if it is first in each of their queues and
-    /// `is_shared` accepts each. Their holder then shares them with it. Returns whether it did.
-    pub(super) fn try_share_keys<S, W>(
-        &mut self,
-        nodes: &mut TaskNodes<S, W>,
+    /// Whether a waiting task is first in the queue of each key that it lacks, and `is_shared`
+    /// accepts each of those keys.
+    pub(super) fn can_share_keys<S, W>(
+        &self,
+        nodes: &TaskNodes<S, W>,
         id: NodeId,
         is_shared: impl Fn(u64) -> bool,
     ) -> bool {
-        let mut entries = self.get_entries(nodes, id);
-        entries.retain(|(_, entry)| *entry != NodeId::NONE);
-        let is_next = |&(key, entry): &(u64, NodeId)| {
-            is_shared(key) && QueueList::get_previous(nodes, entry).is_none()
-        };
-        let can_share = entries.iter().all(is_next);
-        if can_share {
-            for (key, entry) in entries {
+        self.get_entries(nodes, id).into_iter().all(|(key, entry)| {
+            entry == NodeId::NONE
+                || is_shared(key) && QueueList::get_previous(nodes, entry).is_none()
+        })
+    }
+
+    /// Gives a task that passed `can_share_keys` the keys that it lacks. Their holder keeps them too.
+    pub(super) fn share_keys<S, W>(&mut self, nodes: &mut TaskNodes<S, W>, id: NodeId) {
+        for (key, entry) in self.get_entries(nodes, id) {
+            if entry != NodeId::NONE {
                 self.grant_key(nodes, key, entry);
             }
         }
-        can_share
     }
 
     /// Takes a task out of its keys' queues, and releases those keys that it has acquired so far.

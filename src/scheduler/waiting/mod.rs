@@ -256,9 +256,14 @@ impl<S, W> WaitingTasks<S, W> {
         keys.iter().filter_map(|&key| self.get_first_waiter(key))
     }
 
-    /// See [`KeyQueues::try_share_keys`].
-    pub(super) fn try_share_keys(&mut self, id: NodeId, is_shared: impl Fn(u64) -> bool) -> bool {
-        self.keys.try_share_keys(&mut self.nodes, id, is_shared)
+    /// See [`KeyQueues::can_share_keys`].
+    pub(super) fn can_share_keys(&self, id: NodeId, is_shared: impl Fn(u64) -> bool) -> bool {
+        self.keys.can_share_keys(&self.nodes, id, is_shared)
+    }
+
+    /// See [`KeyQueues::share_keys`].
+    pub(super) fn share_keys(&mut self, id: NodeId) {
+        self.keys.share_keys(&mut self.nodes, id);
     }
 
     /// See [`KeyQueues::iter_queues`].
