@@ -77,7 +77,8 @@ fn blocking_tasks_reach_the_thread_limit_beside_a_cpu_backlog() {
         let _backlog = start_backlog(&pool, duration, Priority::Normal);
         pool.add_tasks((0..6).map(|_| task(latch.make_waiter()))).unwrap();
         latch.wait_for_arrivals(6);
-        assert!(pool.stats().waiting.cpu_limit > 0, "the blocking tasks waited for the backlog");
+        // `waiting.cpu_limit` would be 0 whenever these tasks leave no worker free.
+        assert!(pool.stats().buffered_tasks > 0, "the blocking tasks waited for the backlog");
         latch.open();
     }
 }

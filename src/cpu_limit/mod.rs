@@ -21,6 +21,8 @@ mod sampler;
 mod shared;
 #[cfg(all(test, not(tickpool_loom)))]
 mod simulator;
+#[cfg(all(test, not(tickpool_loom)))]
+mod tests;
 mod tick_thread;
 mod tick_usage;
 mod token_bucket;
