@@ -161,7 +161,7 @@ impl<S, W> WorkerManager<S, W> {
         }
         while let Ok(event) = self.events.1.try_recv() {
             match event {
-                WorkerEvent::ResourceBuilt => self.back_off.record_success(),
+                WorkerEvent::ResourceBuilt => self.record_success(),
                 WorkerEvent::Exited(worker, result) => {
                     self.join_worker(&worker);
                     if let Err(failure) = result {
@@ -248,8 +248,18 @@ impl<S, W> WorkerManager<S, W> {
             self.record_failure(&format_args!("the system refused a thread: {error}"), now);
             return self.get_retry_time();
         }
-        self.log_event(Level::Info, format_args!("grows to {} workers", self.threads.len()));
+        // During a back-off this is only a retry, and its result is logged instead.
+        if !self.back_off.is_failing() {
+            self.log_event(Level::Info, format_args!("grows to {} workers", self.threads.len()));
+        }
         Time::NEVER
+    }
+
+    fn record_success(&mut self) {
+        if self.back_off.is_failing() {
+            self.log_event(Level::Info, "has started a worker again, after failures");
+        }
+        self.back_off.record_success();
     }
 
     fn record_failure(&mut self, cause: &dyn Display, now: Time) {

@@ -103,6 +103,8 @@ fn a_failure_during_growth_is_logged_and_retried_while_tasks_wait() {
         assert!((max_millis / 2..=max_millis).contains(&delay.parse().unwrap()), "{lines:?}");
     }
     assert_eq!((pool.stats().factory_failures, pool.stats().is_factory_failing), (4, false));
+    wait_for_log_line("\"flaky\" has started a worker again");
+    assert_eq!(find_log_lines("\"flaky\" grows").len(), 1);
 }
 
 #[test]
