@@ -39,7 +39,8 @@ impl<E: fmt::Display> fmt::Display for StartError<E> {
         match self {
             Self::Config(error) => error.fmt(f),
             Self::Thread(error) => write!(f, "cannot start a thread: {error}"),
-            Self::Resource(error) => write!(f, "cannot build a worker's resource: {error}"),
+            // The alternate form includes the causes of an `anyhow::Error`.
+            Self::Resource(error) => write!(f, "cannot build a worker's resource: {error:#}"),
             Self::ResourcePanicked { message } => {
                 write!(f, "the resource factory panicked: {message}")
             }

@@ -46,7 +46,7 @@
 //! | Write to a database | [`ThreadPool::with_resource`], [`BatchWriter`], [`task_with_retry`] |
 //! | Write a login as an async function | [`TickExecutor`] |
 //! | Add tasks from callbacks or other threads | [`Submitter`] |
-//! | Stop | [`ThreadPool::shutdown`], [`shutdown_all`] |
+//! | Stop | [`ThreadPool::shutdown`], [`TickExecutor::shutdown`], [`shutdown_all`] |
 //! | Set limits | [`Config`], [`XmlConfig`], [`ThreadPool::reconfigure`] |
 //! | See what a pool is doing | [`Stats`], [`TaskStats`], [`ThreadPool::threads`] |
 //! | Test without threads | [`ThreadPool::deterministic`], [`ManualClock`] |
@@ -54,10 +54,14 @@
 //! # Features
 //!
 //! - `metrics` publishes the statistics through the `metrics` facade.
+//! - `postgres` adds `PostgresClient`, a worker's connection on tokio-postgres, and exports that crate.
+//! - `tokio` adds `AsyncClient`, which drives any other async client on a worker.
 //! - `tracing` runs each task inside the span that was current when it was added.
 
 mod admission;
 mod check;
+#[cfg(feature = "tokio")]
+mod client;
 mod clock;
 mod completion;
 mod config;
@@ -83,6 +87,10 @@ mod unwind;
 mod worker;
 
 pub use check::{CheckQueue, Control};
+#[cfg(feature = "tokio")]
+pub use client::{AsyncClient, ClientError};
+#[cfg(feature = "postgres")]
+pub use client::{PostgresClient, PostgresError, SqlStatement};
 pub use clock::ManualClock;
 pub use config::{CheckQueueConfig, Config, ConfigError, XmlConfig};
 pub use error::{AddTaskError, Refusal, StartError};
@@ -91,7 +99,7 @@ pub use executor::{
     TimedOut,
 };
 pub use lifecycle::{RunningTask, ShutdownReport, ShutdownTimeout, Stoppable, shutdown_all};
-pub use pool::{BatchWriter, Submitter, TaskBatch, ThreadPool, TickReport, Unadded};
+pub use pool::{BatchWriter, ReplayError, Submitter, TaskBatch, ThreadPool, TickReport, Unadded};
 pub use stats::{
     KeyQueue, Percentiles, Stats, TaskStats, ThreadInfo, ThreadState, TickerStats, WaitingCounts,
 };
@@ -101,13 +109,15 @@ pub use task::{
     task_with_retry, task_with_worker, write_with_retry,
 };
 pub use ticker::{TickInfo, Ticker};
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;
 
 /// Has `cargo test` run the manual's programs.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/persistence.md")]
-#[doc = include_str!("../docs/zones.md")]
+#[cfg_attr(feature = "postgres", doc = include_str!("../docs/zones.md"))]
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/observability.md")]
 struct Manual;

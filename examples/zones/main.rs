@@ -1,9 +1,8 @@
 //! Three zone threads that share one pool of PostgreSQL connections, and one order of writes.
 //!
-//! `cargo run --release --example zones -- postgres://USER:PASSWORD@HOST/DATABASE` creates its
-//! tables in that database. `RUST_LOG=zones=debug` shows every write.
+//! `cargo run --release --features postgres --example zones -- postgres://USER:PASSWORD@HOST/DATABASE`
+//! creates its tables in that database. `RUST_LOG=zones=debug` shows every write.
 
-mod connection;
 mod database;
 mod session;
 #[path = "../common/spill_file.rs"]
@@ -20,17 +19,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
-use tickpool::{CancelToken, Config, ShutdownTimeout, TaskStats, ThreadPool};
+use tickpool::tokio_postgres::NoTls;
+use tickpool::{CancelToken, Config, PostgresClient, ShutdownTimeout, TaskStats, ThreadPool};
 
-use connection::{CALL_TIMEOUT, Connection};
-use database::Database;
 use storage::Storage;
 use zone::World;
 
 const ZONE_COUNT: usize = 3;
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
-/// Longer than `CALL_TIMEOUT`, because the schema's creation is not retried.
-const SCHEMA_TIMEOUT: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const URL_FORMAT: &str = "postgres://USER:PASSWORD@HOST/DATABASE";
 
 /// Three zones with simulated players, on PostgreSQL. Ctrl-C or SIGTERM saves them and stops it.
@@ -62,9 +59,10 @@ fn main() -> Result<()> {
     let options = Options::parse();
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
     let mut db = start_pool(&options)?;
-    let storage = Storage::new(&db, options.max_batch_size.get());
+    let storage = Storage::new(db.submitter(), options.max_batch_size.get());
+    storage.create_schema(options.players).context("cannot create the tables")?;
     let start = Instant::now();
-    spill_file::replay_writes(&options.spill_file, |writes| storage.commit_writes(writes))?;
+    spill_file::replay_writes(&options.spill_file, |writes| storage.replay_writes(&writes))?;
 
     // Until here a signal may end the process, since the spill file has every pending write.
     let stop = CancelToken::new();
@@ -80,8 +78,9 @@ fn main() -> Result<()> {
     let unwritten = storage.take_unwritten();
     spill_file::store_writes(&options.spill_file, &unwritten)?;
 
-    println!("\n{}\n", TaskStats::format_table(&db.stats_by_name()));
-    let write_count = storage.get_committed_write_count();
+    let rows = db.stats_by_name();
+    println!("\n{}\n", TaskStats::format_table(&rows));
+    let write_count: u64 = rows.iter().map(|row| row.committed_count).sum();
     let write_rate = write_count as f64 / start.elapsed().as_secs_f64();
     println!("Committed {write_count} writes, {write_rate:.0} writes a second.");
     zones_result?;
@@ -95,30 +94,20 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn start_pool(options: &Options) -> Result<ThreadPool<(), Connection>> {
+fn start_pool(options: &Options) -> Result<ThreadPool<(), PostgresClient>> {
     // No message includes the URL, because it may contain a password.
-    let url = options.url.as_ref().with_context(|| {
+    let url = options.url.clone().with_context(|| {
         format!("the PostgreSQL connection URL is missing: pass {URL_FORMAT} as an argument")
     })?;
-    let config: tokio_postgres::Config = url
-        .parse()
-        .with_context(|| format!("the connection URL is invalid: expected {URL_FORMAT}"))?;
-    Connection::open(&config, SCHEMA_TIMEOUT, async |client| {
-        database::create_schema(&client, options.players).await
-    })
-    .context("cannot open the database of the connection URL")?;
-    let connect = move || {
-        // The pool logs this error with `Display`, which would omit its causes.
-        Connection::open(&config, CALL_TIMEOUT, Database::prepare_statements)
-            .map_err(|error| format!("{error:#}"))
-    };
-    Ok(ThreadPool::with_resource(Config::default().thread_name("db"), connect)?)
+    let connect = move || PostgresClient::connect(&url, NoTls, CALL_TIMEOUT);
+    ThreadPool::with_resource(Config::default().thread_name("db"), connect)
+        .with_context(|| format!("cannot open the connection URL, whose format is {URL_FORMAT}"))
 }
 
 /// Returns when every zone has stopped, after a signal, `--duration` or the failure of one zone.
 fn run_zones(
     options: &Options,
-    db: &ThreadPool<(), Connection>,
+    db: &ThreadPool<(), PostgresClient>,
     storage: &Storage,
     stop: &CancelToken,
 ) -> Result<()> {

@@ -48,7 +48,7 @@ fn start_transfer(
     Ok(async move {
         match commit.await? {
             Ok(()) => log::debug!("acknowledged transfer {id} of player {payer}"),
-            Err(error) => log::debug!("rejected transfer {id} of player {payer}: {error:#}"),
+            Err(error) => log::debug!("rejected transfer {id} of player {payer}: {error}"),
         }
         Ok(())
     })

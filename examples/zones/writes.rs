@@ -15,7 +15,7 @@ pub struct Character {
 
 /// Every write is idempotent, because an attempt that times out may still be committed. A snapshot
 /// has a version for that, and a transfer a random `id`.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub enum Write {
     Snapshot { player: i32, character: Character },
     Transfer { id: i64, payer: i32, recipient: i32, gold: i32 },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
-use tickpool::{CancelToken, TickExecutor, Ticker, shutdown_all};
+use tickpool::{CancelToken, TickExecutor, Ticker};
 
 use crate::Options;
 use crate::session::run_session;
@@ -69,7 +69,7 @@ pub fn run_zone(
 
     // The pool is still running, so the sessions get the commits that they await. If they time out
     // instead, their writes stay in the pool.
-    shutdown_all(&mut world, Duration::from_secs(options.shutdown_timeout), &mut [&mut executor]);
+    executor.shutdown(&mut world, Duration::from_secs(options.shutdown_timeout));
     let players: Vec<_> = world.characters.keys().copied().collect();
     for player in players {
         world.save_character(player)?;

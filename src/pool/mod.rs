@@ -17,4 +17,4 @@ mod writer;
 pub use presenter::TickReport;
 pub use submitter::{Submitter, TaskBatch, Unadded};
 pub use thread_pool::ThreadPool;
-pub use writer::BatchWriter;
+pub use writer::{BatchWriter, ReplayError};

@@ -51,6 +51,8 @@ pub struct TaskStats {
     /// The writes in all batches that a `BatchWriter` has attempted, so a retried write counts again.
     /// Divide it by `run_count` for the mean batch size.
     pub write_count: u64,
+    /// The writes that a `BatchWriter` has committed.
+    pub committed_count: u64,
     /// The most writes in one batch.
     pub max_batch_size: u64,
     /// Tasks that a later one replaced.
@@ -114,7 +116,8 @@ impl fmt::Display for TaskStats {
         write!(f, " {}", self.name.escape_debug())?;
         if self.write_count > 0 {
             let mean_size = self.write_count as f64 / self.run_count.max(1) as f64;
-            write!(f, " | batch size mean {mean_size:.1} max {}", self.max_batch_size)?;
+            write!(f, " | {} writes committed", self.committed_count)?;
+            write!(f, ", batch size mean {mean_size:.1} max {}", self.max_batch_size)?;
         }
         if let Some(error) = &self.last_error {
             write!(f, " | last error: {error}")?;
@@ -141,6 +144,7 @@ struct RunCounters {
     retry_count: Counter,
     total_nanos: Counter,
     write_count: Counter,
+    committed_count: Counter,
     max_batch_size: Counter,
 }
 
@@ -168,6 +172,10 @@ impl NameCounters {
     pub(crate) fn record_batch(&self, write_count: usize) {
         self.runs.write_count.add(write_count as u64);
         self.runs.max_batch_size.raise_to(write_count as u64);
+    }
+
+    pub(crate) fn record_commit(&self, write_count: usize) {
+        self.runs.committed_count.add(write_count as u64);
     }
 
     /// Returns how many retries there have been.
@@ -207,6 +215,7 @@ impl NameCounters {
             failure_count: self.ending.failure_count.get(),
             last_error: self.last_error.load().as_deref().cloned(),
             write_count: self.runs.write_count.get(),
+            committed_count: self.runs.committed_count.get(),
             max_batch_size: self.runs.max_batch_size.get(),
             superseded_count: self.ending.superseded_count.get(),
             total_run_time: get_time(&self.runs.total_nanos),

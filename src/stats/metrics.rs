@@ -64,6 +64,7 @@ const COUNTERS: &[(&str, Unit, &str)] = &[
     ("tickpool_superseded_total", Unit::Count, "Tasks that a later snapshot replaced"),
     ("tickpool_factory_failures_total", Unit::Count, "Failed calls of the resource factory"),
     ("tickpool_task_writes_total", Unit::Count, "Writes in the batches of a BatchWriter, by name"),
+    ("tickpool_task_committed_writes_total", Unit::Count, "Writes that were committed, by name"),
     ("tickpool_task_retries_total", Unit::Count, "Attempts that asked for a retry, by name"),
     ("tickpool_task_failures_total", Unit::Count, "Tasks that ended with an error, by name"),
     ("tickpool_task_run_microseconds_total", Unit::Microseconds, "Time on workers, by name"),
@@ -175,6 +176,7 @@ impl PoolMetrics {
         for (name, value) in [
             ("tickpool_task_runs_total", row.run_count),
             ("tickpool_task_writes_total", row.write_count),
+            ("tickpool_task_committed_writes_total", row.committed_count),
             ("tickpool_task_retries_total", row.retry_count),
             ("tickpool_task_failures_total", row.failure_count),
             ("tickpool_task_run_microseconds_total", row.total_run_time.as_micros() as u64),

@@ -120,8 +120,9 @@ impl<'w, S, W> WorkerContext<'w, S, W> {
         }
         let mut writes: Vec<_> = batch.writes.iter_mut().filter_map(|it| it.as_write()).collect();
         let (first, others) = writes.split_first_mut().expect("a batch has a leader");
-        if let Some(failure) = first.run_batch(others, worker) {
-            worker.set_failure(failure);
+        match first.run_batch(others, worker) {
+            None => counters.record_commit(batch.writes.len()),
+            Some(failure) => worker.set_failure(failure),
         }
         self.end_run(kind_index, runnable_at, started_at, worker);
         scheduler.finish_batch(batch, &mut self.run, self.record);

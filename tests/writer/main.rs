@@ -5,6 +5,7 @@ mod failures;
 mod options;
 mod order;
 mod outage;
+mod replay;
 mod shutdown;
 #[path = "../support/mod.rs"]
 mod support;

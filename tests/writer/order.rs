@@ -129,7 +129,7 @@ fn statistics_count_batches_and_writes_under_the_first_name() {
         ("ledger", 3, 10, 4)
     );
     let table = TaskStats::format_table(&[stats]).to_string();
-    assert!(table.ends_with("ledger | batch size mean 3.3 max 4"), "{table}");
+    assert!(table.ends_with("ledger | 10 writes committed, batch size mean 3.3 max 4"), "{table}");
     let totals = pool.stats();
     assert_eq!((totals.accepted, totals.completed, totals.pending_tasks), (10, 10, 0));
     assert_eq!(format!("{writer:?}"), r#"BatchWriter("ledger")"#);

@@ -1,17 +1,27 @@
 //! The executor's part in a shutdown.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::TickExecutor;
 use crate::clock::{Clock, Time};
 use crate::context::PoolId;
-use crate::lifecycle::{Member, NextWork, Participant, ShutdownReport, Stoppable};
+use crate::lifecycle::{Member, NextWork, Participant, ShutdownReport, Stoppable, shutdown_all};
 use crate::sync::Waiters;
 use crate::unwind::FirstPanic;
 
 /// After a shutdown's deadline, functions are polled in up to this many ticks, so that they can
 /// handle the errors of their tasks. A function that wakes itself must not prolong that.
 const MAX_FINAL_TICKS: usize = 16;
+
+impl<S> TickExecutor<S> {
+    /// Keeps ticking until every function has ended or waits for an `interval`, or until `timeout`
+    /// has passed, and then drops the functions that are left. The pools that they use must go on
+    /// without this thread. [`shutdown_all`] stops an executor together with the pools that it ticks.
+    pub fn shutdown(&mut self, state: &mut S, timeout: Duration) -> ShutdownReport {
+        shutdown_all(state, timeout, &mut [self])
+    }
+}
 
 impl<S> Participant<S> for TickExecutor<S> {
     fn id(&self) -> PoolId {

@@ -3,12 +3,14 @@
 //! Each write is a task (`write`), so keys, options and shutdown need nothing new. The scheduler
 //! forms the batches, in `scheduler/state/batches.rs`.
 
+mod replay;
 mod unwritten;
 mod write;
 
 use std::fmt::{self, Debug};
 use std::sync::{Arc, OnceLock};
 
+pub use replay::ReplayError;
 use unwritten::UnwrittenWrites;
 use write::{QueuedWrite, Writer};
 
@@ -132,8 +134,9 @@ impl<D, E> BatchWriter<D, E> {
     }
 
     /// Takes the writes that a shutdown or a drop of the pool has left unstored, in an order that is
-    /// safe to replay. It returns none before the shutdown has ended, and it leaves out those that were rejected, cancelled or replaced. Writes that
-    /// nobody takes are logged as an error when the last clone of the writer is dropped.
+    /// safe for [`replay_writes`](Self::replay_writes). It returns none before the shutdown has ended,
+    /// and it leaves out those that were rejected, cancelled or replaced. Writes that nobody takes are
+    /// logged as an error when the last clone of the writer is dropped.
     ///
     /// A batch that the shutdown reports as still running is not included. If it fails later, a
     /// further call returns its writes, unless later writes of their keys have been taken already.
