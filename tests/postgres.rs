@@ -11,7 +11,7 @@ use tickpool::tokio_postgres::types::FromSqlOwned;
 use tickpool::tokio_postgres::{Client, Error, NoTls};
 use tickpool::{
     BatchWriter, ClientError, Config, PostgresClient, PostgresError, RetryPolicy, SqlStatement,
-    ThreadPool, Worker, task_with_worker,
+    ThreadPool, Worker, task_with_retry, task_with_worker,
 };
 
 const POLICY: RetryPolicy = RetryPolicy::exponential(millis(1), millis(20));
@@ -168,4 +168,93 @@ fn the_server_ends_a_call_that_has_timed_out_and_the_worker_reconnects() {
     let count_backends =
         "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'abandoned'";
     wait_until(|| observer.query_column::<i64>(count_backends) == [1]);
+}
+
+#[test]
+#[ignore = "it needs a server"]
+fn a_value_that_is_too_large_for_an_index_is_invalid_data() {
+    let database = Database::create("indexed");
+    database.execute_script("CREATE INDEX ON notes (text)");
+    // Random text cannot be compressed. The server has one limit for a B-tree, and one for any index.
+    let mut random = fastrand::Rng::with_seed(1);
+    let notes =
+        [4000, 40_000, 1].map(|length| (0..length).map(|_| random.alphanumeric()).collect());
+    let rejections = database.make_writer().replay_writes(notes, |_| with_key(1)).unwrap();
+    assert_eq!(Vec::from_iter(rejections.iter().map(|(index, _)| *index)), [0, 1]);
+}
+
+/// The number of attempts that a task makes, up to two.
+fn count_attempts(
+    database: &Database,
+    attempt: fn(&mut Worker<PostgresClient>) -> Result<(), PostgresError>,
+) -> usize {
+    let attempts = Counter::default();
+    let count_attempt = attempts.make_incrementer();
+    let task = task_with_retry(POLICY.max_attempts(2), move |worker| {
+        count_attempt();
+        attempt(worker)
+    });
+    database.0.spawn(task).unwrap().wait().unwrap().unwrap_err();
+    attempts.get()
+}
+
+#[test]
+#[ignore = "it needs a server"]
+fn a_data_exception_in_the_sql_itself_is_retried() {
+    let database = Database::create("literal");
+    let insert_note = |worker: &mut Worker<PostgresClient>| {
+        let sql = "INSERT INTO notes VALUES ('not a number', $1)";
+        worker.execute_transaction([SqlStatement::new(sql, &[&"a"])])
+    };
+    assert_eq!(count_attempts(&database, insert_note), 2);
+}
+
+#[test]
+#[ignore = "it needs a server"]
+fn the_last_error_of_an_attempt_decides_whether_it_is_retried() {
+    fn insert_invalid_note(worker: &mut Worker<PostgresClient>) -> Result<(), PostgresError> {
+        worker.execute_transaction([SqlStatement::new(INSERT_NOTE, &[&"invalid"])])
+    }
+
+    let database = Database::create("handled");
+    assert_eq!(count_attempts(&database, insert_invalid_note), 1);
+    let handle_error = |worker: &mut Worker<PostgresClient>| {
+        insert_invalid_note(worker).unwrap_err();
+        worker.query_rows("SELECT pg_terminate_backend(pg_backend_pid())", &[]).map(drop)
+    };
+    assert_eq!(count_attempts(&database, handle_error), 2);
+}
+
+#[test]
+#[ignore = "it needs a server"]
+fn a_query_that_has_timed_out_is_not_committed_when_the_server_continues_it() {
+    let observer = Database::create("stalled");
+    let database = Database::connect("stalled", Duration::from_secs(2));
+    observer.execute_script("SELECT pg_advisory_lock(1)");
+    let insert_note = task_with_worker(|worker: &mut Worker<PostgresClient>| {
+        worker
+            .query_rows("INSERT INTO notes (text) SELECT 'late' FROM pg_advisory_xact_lock(1)", &[])
+    });
+    let result = database.0.spawn(insert_note).unwrap().wait().unwrap();
+    assert!(matches!(result, Err(ClientError::TimedOut(_))));
+    // The second call returns once the abandoned statement's transaction has ended.
+    observer.execute_script("SELECT pg_advisory_unlock(1)");
+    observer.execute_script("SELECT pg_advisory_lock(1)");
+    assert_eq!(observer.query_column::<String>(LIST_NOTES), [""; 0]);
+}
+
+#[test]
+fn an_invalid_url_is_refused_with_its_cause_and_without_its_password() {
+    for (url, expected) in [
+        ("postgre://game:secret@127.0.0.1/game?sslmode=disable", "must begin with postgres://"),
+        ("'postgres://game:secret@127.0.0.1/game?sslmode=disable'", "must begin with postgres://"),
+        (
+            " postgres://game:secret@127.0.0.1/game?sslmode=maybe\n",
+            "invalid value for option `sslmode`",
+        ),
+        ("host=127.0.0.1 password=secret prot=1", "unknown option `prot`"),
+    ] {
+        let text = PostgresClient::connect(url, NoTls, TIMEOUT).unwrap_err().to_string();
+        assert!(text.contains(expected) && !text.contains("secret"), "{text}");
+    }
 }

@@ -15,6 +15,9 @@ pub enum ClientError<E> {
     TimedOut(Duration),
     /// The tokio runtime could not be created.
     Runtime(io::Error),
+    /// A PostgreSQL URL has another scheme, or text before it.
+    #[cfg(feature = "postgres")]
+    InvalidScheme,
 }
 
 impl<E: Error> fmt::Display for ClientError<E> {
@@ -29,6 +32,8 @@ impl<E: Error> fmt::Display for ClientError<E> {
             }
             Self::TimedOut(timeout) => write!(f, "the server did not respond within {timeout:?}"),
             Self::Runtime(error) => write!(f, "cannot create a tokio runtime: {error}"),
+            #[cfg(feature = "postgres")]
+            Self::InvalidScheme => f.write_str("the connection URL must begin with postgres://"),
         }
     }
 }

@@ -98,6 +98,12 @@ impl<W> Worker<W> {
         attempt(self).inspect_err(|error| self.error_text = Some(format_error(error)))
     }
 
+    /// Undoes [`stop_retrying`](Self::stop_retrying), for an attempt that has had a further error.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn resume_retrying(&mut self) {
+        self.is_error_permanent = false;
+    }
+
     pub(crate) fn is_error_permanent(&self) -> bool {
         self.is_error_permanent
     }

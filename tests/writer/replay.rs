@@ -54,3 +54,15 @@ fn a_replay_stops_at_a_write_that_fails_or_is_refused() {
     shut_down_pool(&mut pool);
     assert_eq!(replay_writes(), Err(ReplayError::Refused { index: 0, reason: Refusal::ShutDown }));
 }
+
+#[test]
+fn a_replay_fails_if_valid_writes_use_up_their_attempts() {
+    let pool = make_pool(2);
+    let database = Database::default();
+    let writer = database.make_writer_with_policy(&pool, POLICY.max_attempts(1), 8);
+    let replay_writes = || writer.replay_writes(0..3, |_| with_key(1));
+    database.set_down(true);
+    assert_eq!(replay_writes(), Err(ReplayError::AttemptsExhausted { write_count: 3 }));
+    database.set_down(false);
+    assert_eq!((replay_writes(), database.get_rows()), (Ok(vec![]), vec![0, 1, 2]));
+}

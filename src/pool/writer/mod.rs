@@ -16,7 +16,7 @@ use write::{QueuedWrite, Writer};
 
 use super::submitter::Submitter;
 use crate::error::AddTaskError;
-use crate::sync::WeightedArc;
+use crate::sync::{Counter, WeightedArc};
 use crate::task::{
     ResultSender, RetryPolicy, TaskFlags, TaskHandle, TaskOptions, Worker, WriterGate,
 };
@@ -66,6 +66,8 @@ trait WriteSink<D, E>: Send + Sync {
 
     fn take_unwritten(&self) -> Vec<D>;
 
+    fn get_exhausted_count(&self) -> u64;
+
     fn set_name(&self, name: &'static str);
 
     fn get_name(&self) -> &'static str;
@@ -98,6 +100,7 @@ impl<D: Send + 'static, E: Debug + Send + 'static> BatchWriter<D, E> {
             default_name: std::any::type_name::<F>(),
             name: OnceLock::new(),
             unwritten: UnwrittenWrites::default(),
+            exhausted_count: Counter::default(),
         });
         Self(Arc::new(PoolSink { submitter, writer }))
     }
@@ -167,6 +170,10 @@ impl<S, W, D: Send + 'static, E: Debug + Send + 'static> WriteSink<D, E> for Poo
             return Vec::new();
         }
         self.writer.as_counted().unwritten.take_writes()
+    }
+
+    fn get_exhausted_count(&self) -> u64 {
+        self.writer.as_counted().exhausted_count.get()
     }
 
     fn set_name(&self, name: &'static str) {

@@ -26,6 +26,12 @@ pub enum ReplayError {
         /// Why it failed.
         error: TaskError,
     },
+    /// Writes that may be valid used up the `max_attempts` of the writer's policy.
+    #[error("{write_count} writes used up max_attempts without a permanent error")]
+    AttemptsExhausted {
+        /// How many did.
+        write_count: u64,
+    },
 }
 
 impl<D, E> BatchWriter<D, E> {
@@ -33,13 +39,14 @@ impl<D, E> BatchWriter<D, E> {
     /// the start with what [`take_unwritten`](Self::take_unwritten) returned in the previous process.
     /// There may be more writes than `max_pending`.
     ///
-    /// Returns the index and the error of each rejected write, which has been logged too. During an
-    /// outage it blocks for as long as the writer's policy retries.
+    /// Returns the index and the error of each write that was rejected as invalid, which has been logged
+    /// too. During an outage it blocks for as long as the writer's policy retries.
     pub fn replay_writes(
         &self,
         writes: impl IntoIterator<Item = D>,
         make_options: impl Fn(&D) -> TaskOptions,
     ) -> Result<Vec<(usize, E)>, ReplayError> {
+        let initial_exhausted_count = self.0.get_exhausted_count();
         let mut commits = VecDeque::new();
         let mut rejections = Vec::new();
         for (index, mut write) in writes.into_iter().enumerate() {
@@ -62,7 +69,10 @@ impl<D, E> BatchWriter<D, E> {
         for (index, commit) in commits {
             rejections.extend(wait_for_commit(index, commit)?);
         }
-        Ok(rejections)
+        match self.0.get_exhausted_count() - initial_exhausted_count {
+            0 => Ok(rejections),
+            write_count => Err(ReplayError::AttemptsExhausted { write_count }),
+        }
     }
 }
 

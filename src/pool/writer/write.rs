@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{iter, mem};
 
 use super::unwritten::UnwrittenWrites;
-use crate::sync::CountedRef;
+use crate::sync::{CountedRef, Counter};
 use crate::task::{
     AttemptFailure, BatchedWrite, Delivery, ResultSender, RetryPolicy, Task, TaskError, Worker,
     WriterGate, format_error,
@@ -25,6 +25,8 @@ pub(super) struct Writer<W, D, E> {
     pub(super) default_name: &'static str,
     pub(super) name: OnceLock<&'static str>,
     pub(super) unwritten: UnwrittenWrites<D>,
+    /// The writes that were rejected only because `policy` had no more attempts.
+    pub(super) exhausted_count: Counter,
 }
 
 impl<W, D, E> Writer<W, D, E> {
@@ -116,6 +118,7 @@ impl<W: 'static, D: 'static, E: Debug + 'static> QueuedWrite<W, D, E> {
             failure => {
                 extension.loss_text = Some(format!("it was rejected: {}", format_error(&error)));
                 extension.rejection = Some(error);
+                self.writer.exhausted_count.add(u64::from(!worker.is_error_permanent()));
                 failure
             }
         }
