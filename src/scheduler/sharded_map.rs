@@ -64,3 +64,37 @@ impl<V> ShardedMap<V> {
         self.0[shard_index].iter().map(|(&key, value)| (key, value))
     }
 }
+
+#[cfg(all(test, not(tickpool_loom)))]
+mod tests {
+    use super::*;
+
+    const KEY_COUNT: u64 = 100_000;
+
+    fn make_map() -> ShardedMap<()> {
+        let mut map = ShardedMap::default();
+        for key in 0..KEY_COUNT {
+            map.insert(key, ());
+        }
+        map
+    }
+
+    #[test]
+    fn the_first_shard_is_twice_as_large_as_the_last() {
+        let lengths = make_map().0.map(|shard| shard.len());
+        let ratio = lengths[0] as f64 / lengths[SHARD_COUNT - 1] as f64;
+        assert!((1.9..2.1).contains(&ratio), "{lengths:?}");
+        assert_eq!(lengths.iter().max(), lengths.first());
+    }
+
+    #[test]
+    fn a_shard_shrinks_with_its_entries_down_to_the_kept_capacity() {
+        let mut map = make_map();
+        for key in 0..KEY_COUNT {
+            assert_eq!(map.remove(key), Some(()));
+            let shard = &map.0[get_shard_index(key)];
+            assert!(shard.capacity() >= KEPT_CAPACITY / 2);
+            assert!(shard.capacity() <= (2 * KEPT_CAPACITY).max(8 * shard.len()));
+        }
+    }
+}

@@ -50,3 +50,58 @@ impl TimestampCache {
         }
     }
 }
+
+#[cfg(all(test, not(tickpool_loom)))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::ManualClock;
+
+    /// Returns the time after a gap that is not dense.
+    fn wait_for_gap() -> Time {
+        std::thread::sleep(Duration::from_nanos(2 * MAX_DENSE_GAP_NANOS));
+        Time::now()
+    }
+
+    /// Adds tasks densely until the next `MAX_STRIDE - 1` would share a reading. Returns the number of
+    /// the next task.
+    fn add_burst(cache: &TimestampCache) -> u64 {
+        let has_full_stride = |&task_number: &u64| {
+            cache.get_timestamp(task_number, &Clock::System);
+            cache.next_reading.get() == task_number + MAX_STRIDE
+        };
+        (0..10_000_000).find(has_full_stride).expect("the stride never reached MAX_STRIDE") + 1
+    }
+
+    #[test]
+    fn a_burst_shares_one_reading_for_each_stride_and_a_gap_ends_that() {
+        let cache = TimestampCache::default();
+        let first_number = add_burst(&cache);
+        let end_number = first_number + MAX_STRIDE - 1;
+        let now = wait_for_gap();
+        assert!((first_number..end_number).all(|it| cache.get_timestamp(it, &Clock::System) < now));
+        for task_number in end_number..end_number + 3 {
+            assert!(wait_for_gap() <= cache.get_timestamp(task_number, &Clock::System));
+        }
+    }
+
+    #[test]
+    fn an_invalidated_cache_reads_the_clock() {
+        let cache = TimestampCache::default();
+        let task_number = add_burst(&cache);
+        cache.invalidate();
+        assert!(wait_for_gap() <= cache.get_timestamp(task_number, &Clock::System));
+    }
+
+    #[test]
+    fn simulated_time_is_read_for_every_task() {
+        let cache = TimestampCache::default();
+        let manual_clock = ManualClock::new();
+        let clock = Clock::Manual(manual_clock.clone());
+        for task_number in 0..100 {
+            manual_clock.advance(Duration::from_nanos(1));
+            assert_eq!(cache.get_timestamp(task_number, &clock), clock.now());
+        }
+    }
+}

@@ -6,7 +6,7 @@ mod recording;
 mod resource;
 mod thread;
 
-#[cfg(all(test, tickpool_loom))]
+#[cfg(test)]
 pub(crate) use context::WorkerContext;
 pub(crate) use inline::InlineWorker;
 pub(crate) use resource::{BuildFailure, FACTORY_RETRY_POLICY, ResourceFactory};

@@ -228,3 +228,15 @@ fn no_priority_starves() {
         assert_eq!(indices, [64, 129]);
     }
 }
+
+#[test]
+fn a_task_that_continues_inherits_the_priority_of_one_that_arrived_while_it_ran() {
+    let mut pool = make_deterministic_pool();
+    let continuing = make_scripted(0, [TaskState::ContinueOnWorker]);
+    pool.add_task_with(continuing, with_priority(Priority::Low).key(7)).unwrap();
+    pool.run_tasks();
+    pool.add_task_with(make_empty_task(1), with_priority(Priority::High).key(7)).unwrap();
+    assert_eq!(tick_once(&mut pool), []);
+    pool.add_task(make_empty_task(2)).unwrap();
+    assert_eq!(tick_once(&mut pool), list_completed([0, 2]));
+}

@@ -2,6 +2,7 @@
 
 mod basics;
 mod cancel;
+mod deadline;
 mod deterministic;
 mod errors;
 mod faults;

@@ -248,3 +248,16 @@ fn a_factory_that_hangs_is_shown_and_warned_of() {
     assert!(pool.stats().waiting.worker == 20 && pool.stats().oldest_waiting >= millis(2000));
     latch.open();
 }
+
+#[test]
+fn the_oldest_wait_covers_tasks_that_wait_for_a_key_and_none_that_wait_for_a_delay() {
+    let mut pool = make_deterministic_pool();
+    pool.add_task_with(make_empty_task(0), with_key(7).delay(HOUR)).unwrap();
+    tick_once(&mut pool);
+    pool.advance(millis(500));
+    assert_eq!(pool.stats().oldest_waiting, Duration::ZERO);
+    pool.add_task_with(make_empty_task(1), with_key(7)).unwrap();
+    tick_once(&mut pool);
+    pool.advance(millis(300));
+    assert_eq!(pool.stats().oldest_waiting, millis(300));
+}

@@ -1,7 +1,7 @@
 //! `replace_pending`.
 
 use tickpool::TaskError::Superseded;
-use tickpool::{CancelToken, Config, RetryPolicy, Task, task, task_with_retry};
+use tickpool::{CancelToken, Config, RetryPolicy, Task, TaskGroup, task, task_with_retry};
 
 use crate::support::*;
 
@@ -161,4 +161,37 @@ fn a_snapshot_that_is_added_during_a_failing_attempt_replaces_it_afterwards() {
     wait_until(|| pool.stats().waiting.key == 1);
     latch.open();
     assert_eq!(tick_until(&mut pool, 2), [(0, Err(Superseded)), (1, Ok(()))]);
+}
+
+#[test]
+fn a_replacement_that_waits_for_its_key_keeps_the_delay() {
+    let mut pool = make_deterministic_pool();
+    pool.add_task_with(make_empty_task(0), with_key(7)).unwrap();
+    for number in 1..=2 {
+        pool.add_task_with(make_empty_task(number), with_replacement().delay(HOUR)).unwrap();
+    }
+    assert_eq!(tick_once(&mut pool), [(1, Err(Superseded)), (0, Ok(()))]);
+    pool.advance(HOUR);
+    assert_eq!(tick_once(&mut pool), list_completed([2]));
+}
+
+#[test]
+fn a_replacement_keeps_its_position_at_its_group_and_leaves_another_group() {
+    for has_group in [true, false] {
+        let mut pool = make_pool(2);
+        let group = TaskGroup::with_max_running(1);
+        let in_group = TaskOptions::new().group(&group);
+        let latch = Latch::default();
+        pool.add_task_with(task(latch.make_waiter()), in_group.clone()).unwrap();
+        latch.wait_for_arrivals(1);
+        pool.add_task_with(make_empty_task(0), with_replacement().group(&group)).unwrap();
+        pool.add_task_with(make_empty_task(1), in_group).unwrap();
+        wait_until(|| pool.stats().waiting.group == 2);
+        let options = if has_group { with_replacement().group(&group) } else { with_replacement() };
+        pool.add_task_with(make_empty_task(2), options).unwrap();
+        let mut outcomes = tick_until(&mut pool, if has_group { 1 } else { 2 });
+        latch.open();
+        outcomes.extend(shut_down_pool(&mut pool));
+        assert_eq!(outcomes, [(0, Err(Superseded)), (2, Ok(())), (1, Ok(()))]);
+    }
 }

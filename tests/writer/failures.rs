@@ -186,3 +186,14 @@ fn every_write_is_dropped_once_whatever_its_outcome() {
     drop((pool, writer));
     assert_eq!(drop_count.get(), 7);
 }
+
+#[test]
+fn a_write_that_has_failed_alone_joins_no_batch_of_new_writes() {
+    let (mut pool, database, writer) = make_fixture(100);
+    database.set_fault(0, Fault::Locked);
+    writer.add_write(0, with_key(0)).unwrap();
+    run_until_idle(&mut pool);
+    writer.add_write(1, with_key(1)).unwrap();
+    run_after_back_off(&mut pool);
+    assert_eq!(database.take_attempts(), [[0], [1], [0]]);
+}

@@ -234,3 +234,13 @@ fn a_full_pool_returns_the_write_until_a_commit_frees_capacity() {
     run_until_idle(&mut pool);
     assert_eq!((database.get_rows(), pool.stats().refused), (vec![0, 1, 2, 3, 4], 2));
 }
+
+#[test]
+fn a_write_whose_delay_has_ended_joins_the_batch_of_its_key() {
+    let (mut pool, database, writer) = make_fixture(100);
+    writer.add_write(0, with_key(1)).unwrap();
+    writer.add_write(1, with_key(1).delay(HOUR)).unwrap();
+    pool.advance(HOUR);
+    run_until_idle(&mut pool);
+    assert_eq!(database.take_attempts(), [[0, 1]]);
+}

@@ -214,3 +214,24 @@ fn random_writes_and_reads_keep_the_key_order_with_threads() {
         verify_random_mix(make_pool(4), seed, |_| std::thread::yield_now());
     }
 }
+
+#[test]
+fn a_trade_does_not_join_a_batch_ahead_of_a_read_on_its_other_key() {
+    let (mut pool, database, writer) = make_fixture(100);
+    writer.add_write(0, with_key(1).key(2)).unwrap();
+    let read = database.spawn_read(&pool, with_key(2));
+    writer.add_write(1, with_key(1).key(2)).unwrap();
+    run_until_idle(&mut pool);
+    assert_eq!(wait_for_result(read), Ok(vec![0]));
+    assert_eq!(database.take_attempts(), [[0], [1]]);
+}
+
+#[test]
+fn batches_and_ordinary_tasks_take_turns() {
+    let (mut pool, database, writer) = make_fixture(1);
+    add_writes(&writer, 0..3, |write| write);
+    let reads = Vec::from_fn(3, |_| database.spawn_read(&pool, TaskOptions::new()));
+    run_until_idle(&mut pool);
+    let row_counts = reads.into_iter().map(|read| wait_for_result(read).unwrap().len());
+    assert_eq!(Vec::from_iter(row_counts), [1, 2, 3]);
+}

@@ -156,3 +156,12 @@ fn threads_recover_from_an_outage_of_the_resource_factory_without_a_tick() {
     assert_eq!(database.get_sorted_rows(), Vec::from_iter(0..300));
     assert_key_order(&database.get_rows(), |write| write % 20);
 }
+
+#[test]
+fn the_writes_of_an_outage_count_as_delayed_until_they_are_stored() {
+    let (mut pool, database, _writer) = start_outage(50, 50);
+    assert_eq!(pool.stats().waiting.delay, 50);
+    database.set_down(false);
+    run_after_back_off(&mut pool);
+    assert_eq!((pool.stats().waiting.delay, database.get_rows().len()), (0, 50));
+}

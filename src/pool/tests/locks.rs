@@ -1,4 +1,4 @@
-//! Tests that must reach inside the pool.
+//! The main thread takes none of the workers' locks.
 
 use std::sync::mpsc;
 use std::time::Duration;

@@ -272,3 +272,57 @@ impl<const LANE: usize> List<LANE> {
         }
     }
 }
+
+#[cfg(all(test, not(tickpool_loom)))]
+mod tests {
+    use super::*;
+
+    fn insert_tasks(nodes: &mut Nodes<usize>, page_count: usize) -> Vec<NodeId> {
+        Vec::from_fn(page_count * PAGE_SIZE, |number| nodes.insert_task(number))
+    }
+
+    fn remove_tasks(nodes: &mut Nodes<usize>, ids: &[NodeId]) {
+        for &id in ids {
+            assert!(nodes.remove_node(id).is_some());
+        }
+    }
+
+    fn count_allocated_pages(nodes: &Nodes<usize>) -> usize {
+        nodes.pages.iter().flatten().count()
+    }
+
+    #[test]
+    fn pages_are_filled_and_those_of_a_frame_are_reused() {
+        let mut nodes = Nodes::new();
+        for _ in 0..3 {
+            let ids = insert_tasks(&mut nodes, KEPT_PAGE_COUNT);
+            remove_tasks(&mut nodes, &ids);
+            assert_eq!(count_allocated_pages(&nodes), KEPT_PAGE_COUNT);
+        }
+    }
+
+    #[test]
+    fn the_pages_of_a_spike_are_freed_although_one_node_stays() {
+        let mut nodes = Nodes::new();
+        let ids = insert_tasks(&mut nodes, 3 * KEPT_PAGE_COUNT);
+        remove_tasks(&mut nodes, &ids[1..]);
+        assert_eq!(count_allocated_pages(&nodes), KEPT_PAGE_COUNT + 1);
+        remove_tasks(&mut nodes, &ids[..1]);
+        assert_eq!(nodes.pages.capacity(), 0);
+    }
+
+    #[test]
+    fn the_pages_and_a_list_give_each_task_once() {
+        let mut nodes = Nodes::new();
+        let ids = insert_tasks(&mut nodes, 3);
+        remove_tasks(&mut nodes, &ids[..5]);
+        let pages = (0..).map_while(|page_index| nodes.iter_page(page_index));
+        assert_eq!(Vec::from_iter(pages.flatten()), ids[5..]);
+
+        let mut list = QueueList::default();
+        list.push(&mut nodes, ids[6], End::Back);
+        list.push(&mut nodes, ids[5], End::Front);
+        list.push(&mut nodes, ids[7], End::Back);
+        assert_eq!(Vec::from_iter(list.iter(&nodes)), ids[5..8]);
+    }
+}

@@ -1,0 +1,4 @@
+//! Tests that must reach inside the pool.
+
+mod claims;
+mod locks;
