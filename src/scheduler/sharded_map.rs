@@ -65,7 +65,8 @@ impl<V> ShardedMap<V> {
     }
 }
 
-#[cfg(all(test, not(tickpool_loom)))]
+#[cfg(test)]
+#[cfg(not(tickpool_loom))]
 mod tests {
     use super::*;
 

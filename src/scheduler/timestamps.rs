@@ -51,7 +51,8 @@ impl TimestampCache {
     }
 }
 
-#[cfg(all(test, not(tickpool_loom)))]
+#[cfg(test)]
+#[cfg(not(tickpool_loom))]
 mod tests {
     use std::time::Duration;
 

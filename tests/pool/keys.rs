@@ -240,3 +240,13 @@ fn a_task_that_continues_inherits_the_priority_of_one_that_arrived_while_it_ran(
     pool.add_task(make_empty_task(2)).unwrap();
     assert_eq!(tick_once(&mut pool), list_completed([0, 2]));
 }
+
+#[test]
+fn a_task_that_continues_keeps_its_low_priority_if_none_waits_for_its_key() {
+    let mut pool = make_deterministic_pool();
+    let continuing = make_scripted(0, [TaskState::ContinueOnWorker]);
+    pool.add_task_with(continuing, with_priority(Priority::Low).key(7)).unwrap();
+    assert_eq!(tick_once(&mut pool), []);
+    pool.add_task(make_empty_task(1)).unwrap();
+    assert_eq!(tick_once(&mut pool), list_completed([1, 0]));
+}

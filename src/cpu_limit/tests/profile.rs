@@ -51,6 +51,7 @@ fn a_kind_is_faster_than_a_wake_up_below_a_mean_wall_time_of_30_microseconds() {
     assert!(make_profile([(1, 29); 3]).is_faster_than_wake_up());
     assert!(!make_profile([(1, 30); 3]).is_faster_than_wake_up());
     assert!(!make_profile([(1, 1), (1, 59)]).is_faster_than_wake_up());
+    assert!(make_profile([(1, 58), (1, 1)]).is_faster_than_wake_up());
 }
 
 #[test]

@@ -273,7 +273,8 @@ impl<const LANE: usize> List<LANE> {
     }
 }
 
-#[cfg(all(test, not(tickpool_loom)))]
+#[cfg(test)]
+#[cfg(not(tickpool_loom))]
 mod tests {
     use super::*;
 
