@@ -38,6 +38,9 @@ fn an_idle_pool_and_an_idle_queue_never_wake() {
         pool.add_task_with(make_empty_task(n), TaskOptions::new().key((n / 2).into())).unwrap()
     });
     tick_until(&mut pool, 20_000);
+    // The supervisor samples only while tasks wait for the CPU limit, as some of these do.
+    pool.add_tasks((0..100).map(|number| make_task(number, || spin_for(millis(3))))).unwrap();
+    tick_until(&mut pool, 100);
 
     // Longer than any period in the pool, and the main loop keeps ticking.
     wait_until(|| {
