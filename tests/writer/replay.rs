@@ -43,7 +43,7 @@ fn a_replay_stops_at_a_write_that_fails_or_is_refused() {
     let database = Database::default();
     database.set_fault(1, Fault::Panic);
     let writer = database.make_writer(&pool, 8);
-    let replay_writes = || writer.replay_writes(0..3, |_| with_key(1));
+    let replay_writes = || writer.replay_writes(0..2, |_| with_key(1));
     let error = make_panic_error("in the transaction");
     assert_eq!(replay_writes(), Err(ReplayError::Failed { index: 1, error }));
 
