@@ -11,7 +11,7 @@ use tickpool::{
 
 use crate::support::*;
 
-const POLICY: RetryPolicy = RetryPolicy::exponential(millis(10), millis(80));
+pub const POLICY: RetryPolicy = RetryPolicy::exponential(millis(10), millis(80));
 
 #[test]
 fn a_retry_needs_no_tick_holds_no_worker_and_is_not_overtaken() {
@@ -170,30 +170,6 @@ fn a_back_off_that_would_outlast_the_shutdown_or_a_drop_is_shortened() {
         drop(pool);
         assert_eq!(attempt_count.get(), 4);
     }
-}
-
-#[test]
-fn a_running_write_is_not_reported_after_a_later_one_that_was_never_examined() {
-    let mut pool = make_pool(1);
-    let latch = Latch::default();
-    let blocker = latch.clone();
-    let submitter = pool.submitter();
-    let first = task_with_retry(POLICY, move |_| {
-        blocker.wait();
-        Err::<(), _>("busy")
-    });
-    let record = |outcomes: &mut Outcomes, _| outcomes.push((1, Ok(())));
-    pool.add_task_with(first.on_completed(record), with_key(7)).unwrap();
-    latch.wait_for_arrivals(1);
-    let second = task(|| ()).on_completed(move |outcomes: &mut Outcomes, result| {
-        outcomes.push((2, result));
-        latch.open();
-        wait_until(|| submitter.stats().busy_threads == 0);
-    });
-    pool.add_task_with(second, with_key(7)).unwrap();
-    let mut outcomes = Outcomes::new();
-    let report = pool.shutdown(&mut outcomes, Duration::ZERO);
-    assert_eq!((outcomes, report.still_running.len()), (vec![(2, Err(ShutDown))], 1));
 }
 
 #[test]
